@@ -9,7 +9,7 @@ from geodp.columns import DAY, Floats
 from geodp.noise.earliest import run_starts, slots
 from geodp.noise.geodesy import place_number
 from geodp.noise.keys import keyed_function
-from geodp.noise.policies.law import count_strays
+from geodp.noise.policies.trace import count_strays
 from geodp.release.gate import Reports
 from geodp.release.plan import Plan
 from geodp.release.run import Run

@@ -181,7 +181,9 @@ def test_a_log_of_fixes_is_counted_by_a_receipt_that_tells_only_the_noise(cli, t
 
 def test_a_receipt_of_the_gaussian_trace_still_counts():
     """Half of the reports of one place fall within 400 m of it."""
-    noise = {"epsilon": None, "limit_m": None, "asked_radius_m": 800.0, "sigma_m": 326.8}
+    noise = {"epsilon": None, "limit_m": None, "asked_radius_m": 800.0, "sigma_m": 326.8, "within_m": 160.0}
+    windows = {"hour": {"mu": 1.49, "guess_error": 0.228}, "day": {"mu": 2.14, "guess_error": 0.142}}
+    noise |= {"stay": windows, "any_change": windows}
     lat, lon = geodesy.step(48.85, 2.35, *np.random.default_rng(0).normal(0, 326.8, (2, 2000)))
     log = pd.DataFrame({"user": np.arange(2000), "lat": lat, "lon": lon})
     receipt = {"version": 3, "policy": "trace", "privacy": noise, "step": 180}

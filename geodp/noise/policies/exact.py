@@ -41,6 +41,9 @@ class Exact(Policy):
     def sample(self, n: int, rng: "np.random.Generator") -> tuple[Any, Any]:
         return np.zeros(n), np.zeros(n)
 
+    def guess_error(self, within: float, reports: int = 1) -> float:
+        return 0.0
+
     def bounds(self, within: float | None = None) -> dict[str, Any]:
         nothing = dict.fromkeys(("epsilon", "limit_m", "within_m", "odds", "delta"))
         return nothing | {"radius_m": 0.0, "warning": "The route outside the zones is exact, and is not protected."}

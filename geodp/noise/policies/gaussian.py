@@ -1,11 +1,10 @@
 """The law and the words of the Gaussian noise that the first version of the trace policy drew.
 
-Its receipts still give their statement, counts and map from this. It draws nothing.
+Its receipts hold their own bounds, and still give their statement, counts and map from this. It draws nothing.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,17 +12,11 @@ import numpy as np
 from geodp.errors import UsageError
 from geodp.noise.keys import Key
 from geodp.noise.policies.protocol import Exposure, Policy, TrueRows, Wording
-from geodp.noise.privacy import Privacy, telling_distance
-from geodp.units import at_least_share, format_distance, format_period, round_down, round_up
+from geodp.noise.privacy import Privacy
+from geodp.units import at_least_share, format_distance, format_period, round_down
 
-FRESH_SHARE = 1 / 3  # of the variance
-# Slots -> the most that moving all of up to this many consecutive knots by σ shows, as a Mahalanobis length.
-STAY_NORMS = {1: 1.60, 6: 2.52, 16: 2.93, 31: 3.04, 61: 3.33, 121: 3.45, 241: 3.75, 361: 3.90, 721: 4.36, 1441: 5.23}
-
-_SIGMAS_IN_RADIUS = math.sqrt(-2 * math.log(0.05))
 _NEGLIGIBLE_GRID = 1 / 50  # of σ; a finer grid moves the radius by under 0.01%
 _MONTH_OF_NIGHTS = 0.03  # of the radius: the error of the mean of 30 nights at one place, at the default step
-_WINDOWS = {"hour": 3_600, "day": 86_400}
 
 
 @dataclass(frozen=True)
@@ -35,23 +28,16 @@ class GaussianTrace(Policy):
     privacy: Privacy
     decimals: int
     step: int
-
-    @cached_property
-    def sigma(self) -> float:
-        """The standard deviation of a knot's noise on each axis."""
-        return float(f"{self.privacy.radius / _SIGMAS_IN_RADIUS:.8e}")
+    stored: dict[str, Any] = field(hash=False)  # the receipt's "privacy" object
 
     def reports(self, rows: TrueRows, key: Key) -> NoReturn:
         raise UsageError("this receipt is of Gaussian noise, which geodp no longer draws. Fuzz the data again.")
 
-    @cached_property
-    def _spread(self) -> float:
-        """σ, widened by the rounding of a coarse output grid."""
-        return math.hypot(self.sigma, self.grid / math.sqrt(12) * (self.grid > _NEGLIGIBLE_GRID * self.sigma))
-
     @property
-    def radius(self) -> float:
-        return float(f"{self.radius_at(0.95):.6g}")
+    def _spread(self) -> float:
+        """The standard deviation on each axis: that of the noise, widened by the rounding of a coarse output grid."""
+        sigma = self.stored["sigma_m"]
+        return math.hypot(sigma, self.grid / math.sqrt(12) * (self.grid > _NEGLIGIBLE_GRID * sigma))
 
     @property
     def mean_error(self) -> float:
@@ -74,43 +60,16 @@ class GaussianTrace(Policy):
         north, east = rng.normal(0, self._spread, (2, n))
         return north, east
 
-    # The promise. Each μ is rounded up, and each guess error down.
-
-    def _slots_in(self, seconds: float) -> int:
-        return math.ceil(seconds / self.step) + 1
-
-    def stay_mu(self, within: float, seconds: float = 3_600) -> float:
-        """μ for a stay of this length that is moved by `within`."""
-        n, longest = self._slots_in(seconds), max(STAY_NORMS)
-        norm = next((g for most, g in STAY_NORMS.items() if n <= most), STAY_NORMS[longest] * math.ceil(n / longest))
-        return round_up(norm * within / self.sigma)
-
-    def any_change_mu(self, within: float, seconds: float = 3_600) -> float:
-        """μ for a stretch of this length whose positions each move by up to `within`, in any direction."""
-        return round_up(within * math.sqrt(self._slots_in(seconds) / FRESH_SHARE) / self.sigma)
-
-    def guess_error(self, within: float) -> float:
-        return _guess_error(self.stay_mu(within))
+    def guess_error(self, within: float, reports: int = 1) -> float:
+        """For a stay of an hour, whose μ grows in step with the distance."""
+        mu = self.stored["stay"]["hour"]["mu"] * within / self.stored["within_m"]
+        return round_down(math.erfc(mu / 2 / math.sqrt(2)) / 2)
 
     def bounds(self, within: float | None = None) -> dict[str, Any]:
-        within = within or telling_distance(self.privacy)
-
-        def windows(mu_of: Any) -> dict[str, Any]:
-            mus = {name: mu_of(within, seconds) for name, seconds in _WINDOWS.items()}
-            return {name: {"mu": mu, "guess_error": _guess_error(mu)} for name, mu in mus.items()}
-
-        return dict.fromkeys(("epsilon", "limit_m", "odds", "delta")) | {
-            "radius_m": self.radius,
-            "asked_radius_m": self.privacy.radius,
-            "sigma_m": self.sigma,
-            "step_s": self.step,
-            "within_m": within,
-            "stay": windows(self.stay_mu),
-            "any_change": windows(self.any_change_mu),
-        }
+        return self.stored
 
     def wording(self, worst: Exposure, within: float | None = None) -> Wording:
-        bounds = self.bounds(within)
+        bounds = self.stored
         apart = format_distance(bounds["within_m"])
 
         def fails(bound: dict[str, float]) -> str:
@@ -123,8 +82,8 @@ class GaussianTrace(Policy):
         home = _MONTH_OF_NIGHTS * self.radius * min(1, math.sqrt(self.step / usual_step))
         return Wording(
             f"Each person's route was replaced by a line through one noisy point every {format_period(self.step)}, "
-            f"with slowly drifting Gaussian noise (σ = {format_distance(self.sigma)}). 95% of those points are within "
-            f"{format_distance(self.radius)} of the truth; reports between them cut corners, and can err more.",
+            f"with slowly drifting Gaussian noise (σ = {format_distance(bounds['sigma_m'])}). 95% of those points are "
+            f"within {format_distance(self.radius)} of the truth; reports between them cut corners, and can err more.",
             f"choosing between two spots {apart} apart for a one-hour stop fails at least "
             f"{at_least_share(stay['hour']['guess_error'])} of the time.",
             {
@@ -145,7 +104,3 @@ class GaussianTrace(Policy):
                 "finite precision costs has not been bounded.",
             ),
         )
-
-
-def _guess_error(mu: float) -> float:
-    return round_down(math.erfc(mu / 2 / math.sqrt(2)) / 2)

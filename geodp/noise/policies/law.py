@@ -1,17 +1,18 @@
 """The law of a report's displacement: planar Laplace noise, snapping, the limit and rounding together.
 
-Counts, maps and the audit read it. Nothing here draws noise that is released.
+Counts, maps and the audit read it, and the receipt states the bounds that follow from it.
+Nothing here draws noise that is released.
 """
 
 import math
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from geodp.noise import distribution, geodesy
-from geodp.noise.policies.protocol import Policy
-from geodp.noise.privacy import telling_distance
+from geodp.noise.privacy import Privacy, telling_distance
 from geodp.units import round_down
 
 SCATTER = 30.0  # metres: how far a receiver's fixes stray from one place, in the lasting bound
@@ -30,8 +31,32 @@ def one_cell_chance(apart: float, scatter: float, side: float) -> float:
     return max(min(1 - span / math.sqrt(3), 1.84 * (1 - span)), 0) ** 3
 
 
-class LaplaceLaw(Policy):
-    """What follows from a policy's `epsilon`, `scale`, `cut`, `cell` and `decimals`."""
+class Law(ABC):
+    """What follows from the size of the noise. Lengths are ground metres."""
+
+    privacy: Privacy  # as it was asked for. What holds of it is `epsilon` and `odds_at`
+    decimals: int  # the number of decimal places to which reports are rounded
+    step: int | None = None  # seconds between knots. A policy with a step needs users and a first pass
+
+    @property
+    @abstractmethod
+    def scale(self) -> float:
+        """The length over which the density falls off: 1/ε for planar Laplace noise."""
+
+    @property
+    def cut(self) -> float:
+        """The longest noise; infinite without a limit."""
+        return math.inf
+
+    @property
+    def cell(self) -> float:
+        """The side of the cubes to whose centres positions are snapped first; 0 for none."""
+        return 0.0
+
+    @property
+    def grid(self) -> float:
+        """The longest side of a cell of the output grid."""
+        return geodesy.LONGEST_DEGREE * 10.0 ** -int(self.decimals)
 
     def _blur(self, uniform: Any) -> tuple[Any, Any]:
         """Snapping, for a lattice at any angle to the ground, plus rounding at its coarsest; from 7 uniforms."""
@@ -72,16 +97,19 @@ class LaplaceLaw(Policy):
         return np.where(r <= self.cut, peak * np.exp(-r / self.scale), 0.0)
 
     def cdf(self, r: Any) -> Any:
+        """The share of the reports within `r` of their positions."""
         if self._blur_lengths is None:
             return distribution.cdf(np.asarray(r) / self.scale, self.cut / self.scale)
         return np.interp(r, self._table[0], self._table[1], right=1)
 
     def pdf(self, r: Any) -> Any:
+        """Reports per square metre at distance `r` from the position."""
         if self._blur_lengths is None:
             return self._noise_pdf(np.asarray(r))
         return np.interp(r, self._table[0], self._table[2], right=0)
 
     def radius_at(self, share: float) -> float:
+        """The radius that holds `share` of the reports."""
         if self._blur_lengths is None:
             return float(distribution.quantile(share, self.cut / self.scale)) * self.scale
         low, high = 0.0, self._reach
@@ -92,6 +120,7 @@ class LaplaceLaw(Policy):
 
     @cached_property
     def radius(self) -> float:
+        """The accuracy circle: it holds 95% of the reports."""
         return float(f"{self.radius_at(0.95):.6g}")
 
     @cached_property
@@ -101,6 +130,7 @@ class LaplaceLaw(Policy):
         return float(np.trapezoid(1 - self._table[1], self._table[0]))
 
     def sample(self, n: int, rng: "np.random.Generator") -> tuple[Any, Any]:
+        """Simulate `n` unrelated displacements, in metres north and east."""
         if self.privacy.limit:
             length = self.scale * distribution.quantile(1 - rng.random(n), self.cut / self.scale)
         else:
@@ -109,7 +139,22 @@ class LaplaceLaw(Policy):
         blur = (0, 0) if self._blur_lengths is None else self._blur(rng.random((7, n)))
         return length * north + blur[0], length * east + blur[1]
 
+    @property
+    def epsilon(self) -> float:
+        """Per metre, of one report seen alone; under a policy with a step, of a fix with no other near it in time."""
+        return self.privacy.epsilon
+
+    def odds_at(self, within: float, reports: int = 1) -> float:
+        """The most that so many such reports, drawn independently, shift the odds between places `within` apart."""
+        exponent = self.epsilon * within * reports
+        return math.exp(exponent) if exponent < 700 else math.inf
+
+    def delta_at(self, within: float, reports: int = 1) -> float:
+        """An upper bound on the chance that a limit lets one of `reports` rule out a place `within` away."""
+        return 0.0
+
     def bounds(self, within: float | None = None) -> dict[str, Any]:
+        """What is proven, as the receipt stores it."""
         within = within or telling_distance(self.privacy)
         return {
             "epsilon": self.epsilon,
@@ -121,36 +166,20 @@ class LaplaceLaw(Policy):
         }
 
     def guess_error(self, within: float, reports: int = 1) -> float:
+        """How often, at least, a guess between two equally likely places `within` apart is wrong.
+
+        It is for so many reports. A policy for routes gives that for a stay instead.
+        """
         return (1 - self.delta_at(within, reports)) / (1 + self.odds_at(within, reports))
 
     def lasting(self, within: float | None = None) -> dict[str, Any] | None:
+        """The bound that holds for any number of nights, where there is one.
+
+        Two logs whose fixes differ only within `scatter_m` of two places `within_m` apart give the same release with
+        a chance of at least `identical`, so a guess between them fails with a chance of at least `guess_error`.
+        """
         if not self.cell:
             return None
         within = within or telling_distance(self.privacy)
         same = round_down(one_cell_chance(within, SCATTER, self.cell))
         return {"within_m": within, "scatter_m": SCATTER, "identical": same, "guess_error": same / 2}
-
-
-STRAYING = (
-    "many reports lie far from their positions, since one user's rows are far apart at nearly the same time. "
-    "Check the user and the time, or leave --policy out."
-)
-
-_TOP_SPEED = 40  # metres a second, at which a row may have moved on from its knot
-_STRAY_SHARE = 0.02
-
-
-def count_strays(
-    true: tuple[Any, Any], reports: tuple[Any, Any], times: Any, radius: float, step: int
-) -> tuple[int, int]:
-    """In a sample of rows on a line: how many have a report too far off for one mover, and how many there are."""
-    at = slice(None, None, 1 + times.size // 4_096)
-    (lat, lon), (north, east) = ((axis[at] for axis in pair) for pair in (true, reports))
-    degrees = np.hypot(north - lat, ((east - lon + 180) % 360 - 180) * np.cos(np.radians(lat)))
-    excess = degrees * geodesy.LONGEST_DEGREE - (2 * radius + _TOP_SPEED * (times[at] % step))
-    return int(np.count_nonzero(excess > 0)), int(np.count_nonzero(np.isfinite(excess)))
-
-
-def are_misplaced(strayed: int, checked: int) -> bool:
-    """Whether the rows are not one mover's after all. A few wild fixes prove nothing."""
-    return strayed > min(_STRAY_SHARE * checked + 4, checked / 3)

@@ -1,18 +1,17 @@
 """What every policy provides, and what it is given."""
 
-import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geodp.noise import geodesy
 from geodp.noise.blocks import Floats
 from geodp.noise.earliest import Earliest, Keys
 from geodp.noise.keys import Key, Words, keyed_function
-from geodp.noise.privacy import Privacy
+from geodp.noise.policies.law import Law
 
 LARGEST_RADIUS = 2_000_000.0  # metres; past it, noise reaches the antipode, where the guarantee fails
 
@@ -77,11 +76,8 @@ class Wording(NamedTuple):
     risks: tuple[str, ...]  # the worst first, and short
 
 
-class Policy(Protocol):
-    """One way to turn positions into reports. Lengths are ground metres.
-
-    Callers ask a policy for facts, and never test its name.
-    """
+class Policy(Law):
+    """One way to turn positions into reports. Callers ask a policy for facts, and never test its name."""
 
     name: ClassVar[str]
     adds_noise: ClassVar[bool] = True
@@ -90,15 +86,8 @@ class Policy(Protocol):
     follows_rows: ClassVar[bool] = False  # each row has a draw of its own, bound to its number or its id
     for_tracks: ClassVar[bool] = False  # a user's reports may be joined into a line
     default_decimals: ClassVar[int] = 5
-    privacy: Privacy  # as it was asked for. What holds of it is `epsilon` and `odds_at`
-    decimals: int  # the number of decimal places to which reports are rounded
-    step: int | None = None  # seconds between knots. A policy with a step needs users and a first pass
 
-    def __hash__(self) -> int:
-        return id(self)  # a policy never changes, so what is worked out from one can be cached under it
-
-    # The noise.
-
+    @abstractmethod
     def reports(self, rows: TrueRows, key: Key) -> tuple[Floats, Floats]:
         """Latitudes and longitudes on the output grid. The same rows and key always give the same ones."""
 
@@ -110,83 +99,10 @@ class Policy(Protocol):
         """The end of the first pass. It leaves `earliest` empty."""
         return None
 
-    # The law of one report's displacement, for counts, maps and the audit.
-
-    @property
-    def radius(self) -> float:
-        """The accuracy circle: it holds 95% of the reports."""
-
-    @property
-    def mean_error(self) -> float: ...
-
-    @property
-    def scale(self) -> float:
-        """The length over which the density falls off: 1/ε for planar Laplace noise."""
-
-    @property
-    def cut(self) -> float:
-        """The longest noise; infinite without a limit."""
-        return np.inf
-
-    @property
-    def cell(self) -> float:
-        """The side of the cubes to whose centres positions are snapped first; 0 for none."""
-        return 0.0
-
-    @property
-    def grid(self) -> float:
-        """The longest side of a cell of the output grid."""
-        return geodesy.LONGEST_DEGREE * 10.0 ** -int(self.decimals)
-
-    def cdf(self, r: Any) -> Any:
-        """The share of the reports within `r` of their positions."""
-
-    def pdf(self, r: Any) -> Any:
-        """Reports per square metre at distance `r` from the position."""
-
-    def radius_at(self, share: float) -> float:
-        """The radius that holds `share` of the reports."""
-
-    def sample(self, n: int, rng: "np.random.Generator") -> tuple[Any, Any]:
-        """Simulate `n` unrelated displacements, in metres north and east."""
-
-    def delta_at(self, within: float, reports: int = 1) -> float:
-        """An upper bound on the chance that a limit lets one of `reports` rule out a place `within` away."""
-        return 0.0
-
-    # The promise, for the receipt.
-
-    @property
-    def epsilon(self) -> float:
-        """Per metre, of one report seen alone; under a policy with a step, of a fix with no other near it in time."""
-        return self.privacy.epsilon
-
-    def odds_at(self, within: float, reports: int = 1) -> float:
-        """The most that so many such reports, drawn independently, shift the odds between places `within` apart."""
-        exponent = self.epsilon * within * reports
-        return math.exp(exponent) if exponent < 700 else math.inf
-
-    def guess_error(self, within: float) -> float:
-        """How often, at least, a guess between two equally likely places `within` apart is wrong.
-
-        It is for the least that the policy protects: one report or, on a route, a stay.
-        """
-        return 0.0
-
-    def bounds(self, within: float | None = None) -> Mapping[str, Any]:
-        """What is proven, as the receipt stores it."""
-
-    def lasting(self, within: float | None = None) -> Mapping[str, Any] | None:
-        """The bound that holds for any number of nights, where there is one.
-
-        Two logs whose fixes differ only within `scatter_m` of two places `within_m` apart give the same release with
-        a chance of at least `identical`, so a guess between them fails with a chance of at least `guess_error`.
-        """
-        return None
-
     def total(self, worst: Exposure) -> Mapping[str, Any]:
         """What is proven of all of one user's reports together, as the receipt stores it."""
         return {"reports": worst.draws}
 
+    @abstractmethod
     def wording(self, worst: Exposure, within: float | None = None) -> Wording:
-        """All three, in words. `within` is the distance to speak of; by default, a fifth of the radius."""
+        """The same in words. `within` is the distance to speak of; by default, a fifth of the radius."""

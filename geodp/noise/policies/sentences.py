@@ -1,6 +1,6 @@
 """What the policies promise, in plain sentences. Nothing here draws noise."""
 
-from geodp.noise.policies.law import LaplaceLaw
+from geodp.noise.policies.law import Law
 from geodp.noise.policies.protocol import Exposure, Wording
 from geodp.noise.privacy import USELESS_ODDS, telling_distance
 from geodp.units import at_least_share, format_distance, format_odds, format_period, format_share, plural, round_up
@@ -16,7 +16,7 @@ _OUTSIDE_THE_BOUND = (
 class Sentences:
     """The words for one policy, about two places `within` metres apart."""
 
-    def __init__(self, law: LaplaceLaw, within: float | None) -> None:
+    def __init__(self, law: Law, within: float | None) -> None:
         self._law, self._within = law, within or telling_distance(law.privacy)
         self._apart = f"two places {format_distance(self._within)} apart"
         self._lasting = law.lasting(self._within) or {"guess_error": 0}
@@ -90,7 +90,7 @@ class Sentences:
 
     def _promise(self, unit: str, reports: int = 1) -> str:
         """The bound for so many reports, in few words."""
-        return f"for {unit}, {self._guess(LaplaceLaw.guess_error(self._law, self._within, reports))}."
+        return f"for {unit}, {self._guess(Law.guess_error(self._law, self._within, reports))}."
 
     def _stay_promise(self, otherwise: str) -> str:
         """The lasting bound in few words; where the cells are too small for it, the bound for one report."""
@@ -121,7 +121,7 @@ class Sentences:
         return (
             f"The odds between {self._apart} shift by a factor of at most {format_odds(round_up(odds))} ({epsilon}), "
             f"so a guess between two equally likely ones fails at least "
-            f"{at_least_share(LaplaceLaw.guess_error(law, within, reports))} of the time.{price if delta else ''}"
+            f"{at_least_share(Law.guess_error(law, within, reports))} of the time.{price if delta else ''}"
         )
 
 
