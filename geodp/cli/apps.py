@@ -12,8 +12,7 @@ from geodp.errors import UsageError, shown_path
 from geodp.noise.policies import Exposure
 from geodp.noise.privacy import Privacy, telling_distance
 from geodp.provider import Provider
-from geodp.provider.permissions import DECIMALS, DEFAULT, Grant, law_for
-from geodp.provider.users import check_user
+from geodp.provider.grants import DECIMALS, DEFAULT, Grant, law_for
 from geodp.units import format_distance, format_period, plural
 
 user_option = click.option("--user", metavar="ID", help="For this user alone.  [default: everyone]")
@@ -31,23 +30,19 @@ def command() -> None:
 
 def _describe(grant: Grant, reports: int) -> dict[str, Any]:
     """`delta` is for one report, and `total_delta` for `reports` distinct ones."""
-    permission, crowd = grant.permission, grant.crowd
+    permission, decimals, crowd = grant
     if not isinstance(permission, Privacy):
         return {"access": permission}
-    law, within = law_for(permission, grant.decimals), telling_distance(permission)
+    law = law_for(permission, decimals)
     return {
         "access": "fuzzy",
-        "epsilon": permission.epsilon,
+        **law.bounds(),
         "radius_m": None if crowd else law.radius,
-        "decimals": grant.decimals,
+        "decimals": decimals,
         "crowd": crowd and crowd.size,
         "population": crowd and crowd.population,
-        "limit_m": permission.limit,
-        "within_m": within,
-        "odds": permission.odds_at(within),
-        "delta": law.delta_at(within),
         "lasting": law.lasting(),
-        "total_delta": law.delta_at(within, reports) if reports else 0.0,
+        "total_delta": law.delta_at(telling_distance(permission), reports) if reports else 0.0,
     }
 
 
@@ -63,7 +58,7 @@ def _apps(provider: Provider) -> list[dict[str, Any]]:
     for app, user in sorted(stored.keys() | seen.keys(), key=lambda names: (names[0], names[1] or "")):
         count = max(map(len, seen[app, user].values()), default=0)
         row = {"app": app, "user": user, "default": (app, user) not in stored, "distinct_reports": count}
-        row |= _describe(stored.get((app, user), Grant(DEFAULT)), count)
+        row |= _describe(stored.get((app, user), DEFAULT), count)
         if any(report[2] != row.get("radius_m") for reports in seen[app, user].values() for report in reports):
             row["total_delta"] = None  # some may be from another setting, whose δ the history does not hold
         apps.append(row)
@@ -96,7 +91,7 @@ def list_apps(state: str | None, as_json: bool) -> None:
             ["app", "user", "access", "radius", "decimals", "limit", "reports", "total δ"], map(_cells, apps)
         )
     pace = f", one every {format_period(limits.interval)} for each setting" if limits.interval else ""
-    talk.say(f"An unknown app is fuzzy, with a radius of {format_distance(law_for(DEFAULT).radius)}.")
+    talk.say(f"An unknown app is fuzzy, with a radius of {format_distance(law_for(DEFAULT.permission).radius)}.")
     talk.say(f"Each user has {plural(limits.daily_cap, 'update')} a day{pace}.")
     talk.say(f"History is kept for {format_period(limits.retention)} in {provider.folder}.")
     if zones:
@@ -130,7 +125,7 @@ def set_app(
     provider = Provider(state)
     provider.set_permission(app, privacy or access, user=user, **options)
     if privacy:
-        _say_promise(app, provider.grants()[app, check_user(user).spelling or None], privacy)
+        _say_promise(app, provider.grants()[app, user], privacy)
     elif access == "denied":
         talk.say(f'"{app}" is denied.')
     else:

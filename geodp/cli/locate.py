@@ -1,5 +1,6 @@
 """`geodp locate`: one fix for one app. It starts fast, and no message of it repeats what was typed as a position."""
 
+import re
 import sys
 from datetime import datetime
 
@@ -7,10 +8,10 @@ import click
 
 from geodp.cli import talk
 from geodp.cli.options import json_option
-from geodp.errors import DataError, UsageError
+from geodp.errors import DataError, RefusedError, UsageError
+from geodp.noise.pseudonyms import canonical_id, folded_id
+from geodp.noise.zones import Zones
 from geodp.provider import Fix, Provider
-from geodp.provider.users import check_user
-from geodp.provider.zones import of_user
 from geodp.units import format_distance
 
 state_option = click.option(
@@ -56,6 +57,22 @@ def _position(source: str | None, lat: str | None, lon: str | None) -> tuple[flo
     return _degrees(lat, "lat"), _degrees(lon, "lon")
 
 
+def _check_spelling(user: str, zones: Zones) -> None:
+    """Stop where a slip in the id, here or in the zones file, would leave a home unhidden. No position has a say."""
+
+    def near(name: str) -> set[str]:  # two ids share one of these if a letter was added, lost, changed or moved
+        return {name[:at] + name[at + 1 :] for at in range(len(name) + 1)}
+
+    named = {folded_id(name) for zone in zones for name in zone.users}
+    if not named or (user := folded_id(canonical_id(user))) in named:
+        return
+    advice = "`geodp zone list` shows whose they are. For a user who has no zone, pass --no-zone."
+    # Numbered users, like user-1 and user-2, are always a slip apart.
+    if any(near(name) & near(user) and re.split(r"\d+", name) != re.split(r"\d+", user) for name in named):
+        raise RefusedError(f"none of the zones is this user's, but one is for nearly the same id. Correct it: {advice}")
+    talk.warn(f"none of the zones is this user's own. {advice}")
+
+
 def _print(fix: Fix) -> None:
     if not fix.radius:
         talk.show(f"{fix.lat} {fix.lon} 0")
@@ -76,18 +93,10 @@ def _print(fix: Fix) -> None:
 @click.option("--lon", metavar="N", help="The true longitude, in degrees.")
 @click.option("--user", metavar="ID", help="Whose position it is, in a household or on a server.")
 @click.option("--zones", metavar="FILE", help="Hide the places in these zones. The state folder goes on using them.")
+@click.option("--no-zone", is_flag=True, help="Confirm that the zones file has none for this user.")
 @state_option
 @json_option
-def command(
-    source: str | None,
-    app: str,
-    lat: str | None,
-    lon: str | None,
-    user: str | None,
-    zones: str | None,
-    state: str | None,
-    as_json: bool,
-) -> None:
+def command(app: str, user: str | None, no_zone: bool, as_json: bool, **given: str | None) -> None:
     """Give an app a fuzzy position: prints the latitude, the longitude and the radius in metres.
 
     Arguments show in the shell's history and in the list of processes. To keep the true position out of both, pass -
@@ -97,11 +106,11 @@ def command(
     Example:
       geodp locate --app weather --lat 40.7128 --lon -74.0060
     """
-    position = _position(source, lat, lon)
-    provider = Provider(state, zones=zones)
-    if zones and not of_user(provider.zones, check_user(user).id).groups:
-        talk.warn("none of the zones is this user's, so no place is hidden. `geodp zone list` shows whose they are.")
-    fix = provider.locate(app=app, lat=position[0], lon=position[1], user=user)
+    lat, lon = _position(given["source"], given["lat"], given["lon"])
+    provider = Provider(given["state"], zones=given["zones"])
+    if user and not no_zone and (zones := provider.zones):
+        _check_spelling(user, Zones(zones))
+    fix = provider.locate(app=app, lat=lat, lon=lon, user=user)
     if as_json:
         fields = {"lat": fix.lat, "lon": fix.lon, "radius_m": fix.radius}
         talk.print_json(fields | {"time": format_time(fix.time), "stale": fix.stale})

@@ -2,29 +2,50 @@
 
 import math
 import os
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from geodp import state
-from geodp.errors import DataError, UsageError
+from geodp.errors import DataError, RefusedError, UsageError, shown_path
 from geodp.noise.geodesy import check_positions
 from geodp.noise.privacy import Privacy
-from geodp.noise.zones import Zones
-from geodp.provider import answers, ledger, permissions, spending, users
-from geodp.provider import retention as erasing
-from geodp.provider import zones as folder_zones
-from geodp.provider.answers import Fix, Limits
-from geodp.provider.permissions import Grant, Permission
-from geodp.provider.users import EVERYONE, check_name
-from geodp.units import parse_count, parse_period
+from geodp.noise.zones import Zones, check_zones
+from geodp.provider import ledger, reports
+from geodp.provider.grants import DECIMALS, Grant, Permission, load_cells, make_grant
+from geodp.provider.records import DAY, LARGEST_CAP, Limits, Records, check_name, opened
+from geodp.units import format_period, parse_count, parse_period
 
 if TYPE_CHECKING:
     from geodp.release.receipt import Receipt
 
 __all__ = ["Fix", "Provider"]
 
-_LARGEST_CAP = 2**62  # fits SQLite's integers
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    """What an app is told.
+
+    Attributes
+    ----------
+    lat, lon : float
+        The centre, in degrees with at most 4 decimals. A precise app gets the position as it was given, or in a
+        zone that zone's centre.
+    radius : float
+        Metres. 95% of reports are this close to where the user was at `time`. It is 0 for a true position. With a
+        crowd, 95% of the residents who give this report live within it.
+    time : datetime.datetime
+        When the report was made, in UTC.
+    stale : bool
+        True if no update was allowed, so that this is the last report again. It says nothing of whether the user moved.
+    """
+
+    lat: float
+    lon: float
+    radius: float
+    time: datetime
+    stale: bool
 
 
 class Entry(NamedTuple):
@@ -92,24 +113,30 @@ class Provider:
         if folder == "":
             raise UsageError("the state folder's name is empty. Name a folder.")
         seconds = interval if interval is None or interval == 0 else parse_period(interval, "interval")
-        if seconds and float(seconds) > spending.DAY:
+        if seconds and float(seconds) > DAY:
             raise UsageError("the interval must be a day or less.")
-        cap = None if daily_cap is None else min(parse_count(daily_cap, "daily_cap"), _LARGEST_CAP)
+        cap = None if daily_cap is None else min(parse_count(daily_cap, "daily_cap"), LARGEST_CAP)
         kept = None if retention is None else parse_period(retention, "retention")
-        zones_file = None if zones is None else folder_zones.check_file(zones)
+        zones_file = None if zones is None else check_zones(zones)._path
         self.folder = (state.folder() if folder is None else Path(folder)).expanduser().absolute()
         ledger.set_up(self.folder)
         # The limits come first, so that a longer retention saves what the old one would erase.
-        with ledger.transaction(self.folder) as (db, _):
-            if zones_file:
-                folder_zones.adopt(db, zones_file)
+        with ledger.transaction(self.folder) as (db, key):
+            records = Records(db, key)
+            if zones_file and not records.zones:
+                records.set_zones(zones_file)
+            elif zones_file and records.zones and records.zones.resolve() != zones_file.resolve():
+                raise UsageError(  # or the places of that file would go unprotected without a word
+                    f"this folder already uses the zones in {shown_path(records.zones)}. Add to that file, or change "
+                    "over with `geodp apps zones FILE` or Provider.set_zones."
+                )
             db.execute(
                 "UPDATE folder SET interval = coalesce(?, interval), daily_cap = coalesce(?, daily_cap), "
                 "retention = coalesce(?, retention)",
                 (seconds, cap, kept),
             )
-            erasing.resume(db)
-            erasing.expire(db)
+            records.finish_erasure()
+            records.expire()
 
     def __repr__(self) -> str:
         return f"Provider({str(self.folder)!r})"
@@ -120,14 +147,14 @@ class Provider:
     @property
     def limits(self) -> Limits:
         """The folder's `interval`, `daily_cap` and `retention`."""
-        with answers.visit(self.folder) as visit:
-            return visit.limits
+        with opened(self.folder) as records:
+            return records.limits
 
     @property
     def zones(self) -> Path | None:
         """The file of the folder's zones, if it has any."""
-        with answers.visit(self.folder) as visit:
-            return folder_zones.stored(visit.db)
+        with opened(self.folder) as records:
+            return records.zones
 
     def set_zones(self, zones: Zones | str | os.PathLike[str] | None) -> None:
         """Use these zones in place of the folder's present ones, for all who use the folder.
@@ -138,9 +165,9 @@ class Provider:
             None stops hiding any place. Later changes to the file take effect at once. If it is lost or damaged, no
             app gets a position.
         """
-        path = None if zones is None else folder_zones.check_file(zones)
-        with answers.visit(self.folder) as visit:
-            folder_zones.store(visit.db, path)
+        path = None if zones is None else check_zones(zones)._path
+        with opened(self.folder) as records:
+            records.set_zones(path)
 
     def set_permission(
         self,
@@ -185,9 +212,9 @@ class Provider:
         (True, 2300.0)
         """
         app = check_name(app, "app")
-        grant = permissions.make_grant(permission, decimals, crowd, population, population_crs, population_cell)
-        with answers.visit(self.folder, user, claim=True) as visit:
-            permissions.store(visit.db, visit.user, app, grant)
+        grant = make_grant(permission, decimals, crowd, population, population_crs, population_cell)
+        with opened(self.folder, user, claim=True) as records:
+            records.set_grant(app, grant)
 
     def revoke(self, app: str, *, user: object = None) -> None:
         """Deny an app.
@@ -200,10 +227,10 @@ class Provider:
             For this user alone. By default for all, whatever each had allowed it.
         """
         app = check_name(app, "app")
-        with answers.visit(self.folder, user, claim=True) as visit:
-            if visit.user == EVERYONE:
-                visit.db.execute("DELETE FROM permissions WHERE app = ?", (app,))
-            permissions.store(visit.db, visit.user, app, Grant("denied"))
+        with opened(self.folder, user, claim=True) as records:
+            if user is None:
+                records.db.execute("DELETE FROM permissions WHERE app = ?", (app,))
+            records.set_grant(app, Grant("denied"))
 
     def permission(self, app: str, *, user: object = None) -> Permission:
         """What holds for an app: "precise", "denied" or a `Privacy`. An unknown app has the district preset.
@@ -215,8 +242,8 @@ class Provider:
         user : id, optional
             By default, what holds for users without a permission of their own.
         """
-        with answers.visit(self.folder, user) as visit:
-            return permissions.find(visit.db, visit.user, check_name(app, "app")).permission
+        with opened(self.folder, user) as records:
+            return records.grant(check_name(app, "app")).permission
 
     def permissions(self) -> dict[tuple[str, str | None], Permission]:
         """Every permission that was set, by app and user. The user is None where it holds for everyone."""
@@ -227,9 +254,8 @@ class Provider:
 
         A crowd is None, or has its `size` and the path of its `population`.
         """
-        with answers.visit(self.folder) as visit:
-            rows = permissions.listed(visit.db)
-            return {(app, users.spelling(visit.db, visit.key, user)): grant for app, user, grant in rows}
+        with opened(self.folder) as records:
+            return records.grants()
 
     def locate(self, *, app: str, lat: float, lon: float, user: object = None) -> Fix:
         """Give an app what it may know of a true position, after recording that in the ledger.
@@ -259,7 +285,26 @@ class Provider:
         -----
         A report has the sticky policy's guarantee, which docs/guarantee.md proves.
         """
-        return answers.locate(self.folder, user, check_name(app, "app"), _one_position(lat, lon))
+        app, (lats, lons) = check_name(app, "app"), check_positions(lat, lon)
+        if lats.ndim or math.isnan(lats + lons):
+            raise DataError("lat and lon must each be one number of degrees. Ask only when there is a position.")
+        # A crowd's cells can take seconds, so the answer is worked out before the lock is taken. If the terms have
+        # changed by then, the request starts again.
+        while True:
+            with opened(self.folder, user, writes=False) as records:
+                terms = records.terms(app)
+            outcome, drawn, shown = reports.answer(terms, float(lats), float(lons))
+            with opened(self.folder, user, claim=True) as records:
+                if records.terms(app) != terms:
+                    continue
+                if drawn:
+                    records.update(terms.grant.setting, drawn)
+                records.record(app, outcome, None if outcome == "precise" else shown)
+                refusal = None if shown else _refusal(records, app, outcome)
+            if shown is None:
+                raise RefusedError(refusal)  # only now that it is in the history
+            made = datetime.fromtimestamp(terms.last[0] if terms.last else records.now, UTC)
+            return Fix(lat=shown.lat, lon=shown.lon, radius=shown.radius, time=made, stale=terms.is_waiting)
 
     def receipt(self, app: str, *, user: object = None) -> "Receipt":
         """Describe the noise in an app's fixes, so that `geodp.count` and the maps can read a log of them.
@@ -281,9 +326,18 @@ class Provider:
         >>> receipt.policy, receipt.decimals, round(receipt.radius, -2)
         ('sticky', 4, 3200.0)
         """
-        with answers.visit(self.folder, user) as visit:
-            grant = permissions.find(visit.db, visit.user, check_name(app, "app"))
-        return permissions.receipt_for(app, grant)
+        from geodp.release.receipt import Receipt
+
+        with opened(self.folder, user) as records:
+            privacy, decimals, crowd = records.grant(check_name(app, "app"))
+        if not isinstance(privacy, Privacy):
+            raise UsageError(f'"{app}" is {privacy}, so it has no fuzzed reports and no receipt. Give it a radius.')
+        if crowd and decimals < DECIMALS:
+            raise UsageError(
+                f'"{app}" gets a crowd\'s cells on a coarse grid, which cannot be counted. Use one of the two.'
+            )
+        cells = crowd and load_cells(app, privacy, crowd).facts() | {"moved": 0, "left_empty": 0}
+        return Receipt(privacy=privacy, policy="sticky", decimals=decimals, crowd=cells, key_kept=True)
 
     def charge(self, purpose: str, *, per_day: int = 1, user: object = None) -> None:
         """Count one report for `geodp.aggregate` against a purpose's cap. Call it before making the report.
@@ -302,7 +356,18 @@ class Provider:
         RefusedError
             If the user has had `per_day` reports for this purpose in the last 24 hours, or the purpose is denied.
         """
-        answers.charge(self.folder, user, check_name(purpose, "purpose"), parse_count(per_day, "per_day"))
+        purpose, most = check_name(purpose, "purpose"), parse_count(per_day, "per_day")
+        with opened(self.folder, user, claim=True) as records:
+            if records.grant(purpose).permission == "denied":
+                outcome, refusal = "denied", _refusal(records, purpose, "denied")
+            elif wait := records.wait("purpose", purpose, most):
+                outcome, refusal = "refused", f'"{purpose}" has reached its cap of {most:,} a day. {_retry(wait)}'
+            else:
+                outcome, refusal = "charged", None
+                records.spend("purpose", purpose)
+            records.record(purpose, outcome)
+        if refusal:
+            raise RefusedError(refusal)
 
     def history(self, app: str | None = None, *, user: object = None) -> list[Entry]:
         """Which app got which report when, oldest first.
@@ -320,14 +385,14 @@ class Provider:
             Each entry has `time`, `user`, `app`, `outcome`, `lat`, `lon` and `radius` (in metres).
         """
         app = None if app is None else check_name(app, "app")
-        with answers.visit(self.folder, user) as visit:
-            whose = "user = :user AND" if visit.user else ""
-            rows = visit.db.execute(
+        with opened(self.folder, user) as records:
+            whose = "user = :user AND" if records.user else ""
+            rows = records.db.execute(
                 f"SELECT * FROM history WHERE {whose} app = coalesce(:app, app) ORDER BY rowid",
-                {"app": app, "user": visit.user},
+                {"app": app, "user": records.user},
             ).fetchall()
-            names = {who: users.spelling(visit.db, visit.key, who) for who in {row[1] for row in rows}}
-        return [Entry(answers.moment(seconds), names[who], *rest) for seconds, who, *rest in rows]
+            names = {who: records.spelling(who) for who in {row[1] for row in rows}}
+        return [Entry(datetime.fromtimestamp(seconds, UTC), names[who], *rest) for seconds, who, *rest in rows]
 
     def erase_history(self, *, user: object = None) -> None:
         """Erase every stored report and request. Permissions and the day's spending stay.
@@ -337,12 +402,23 @@ class Provider:
         user : id, optional
             Only this user's.
         """
-        with answers.visit(self.folder, user) as visit:
-            erasing.erase(visit.db, visit.user or None)
+        with opened(self.folder, user) as records:
+            records.erase("user = coalesce(?, user)", records.user or None)
 
 
-def _one_position(lat: float, lon: float) -> tuple[float, float]:
-    lats, lons = check_positions(lat, lon)
-    if lats.ndim or math.isnan(lats) or math.isnan(lons):
-        raise DataError("lat and lon must each be one number of degrees. Ask only when there is a position.")
-    return float(lats), float(lons)
+def _refusal(records: Records, app: str, outcome: str) -> str:
+    if outcome == "denied":
+        return f'"{app}" is denied access to the location. The owner can change that with `geodp apps set`.'
+    if outcome == "outside":
+        return f'"{app}" gets only reports that a crowd shares, and this one fell outside its population layer.'
+    (interval, daily_cap, _), wait = records.limits, records.wait_for_update(records.grant(app).setting)
+    pace = f"one every {format_period(interval)}, " if interval else ""
+    return (
+        f'"{app}" has no earlier report at its setting, and updates are used up ({pace}{daily_cap:,} a day). '
+        + _retry(wait)
+    )
+
+
+def _retry(wait: float) -> str:
+    unit = 3600 if wait > 7200 else 60
+    return f"Try again in {format_period(math.ceil(wait / unit) * unit)}."

@@ -5,6 +5,7 @@ apps that pool what they were shown hold no more than the draw.
 """
 
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,76 +14,91 @@ from geodp.noise import distribution, geodesy
 from geodp.noise.keys import Key
 from geodp.noise.privacy import Privacy
 from geodp.points import fuzz
-from geodp.provider.permissions import DECIMALS, law_for, most_rounding
-from geodp.provider.zones import Group, UserZones
+from geodp.provider.grants import DECIMALS, Grant, law_for, load_cells, most_rounding
+from geodp.provider.zones import UserZones, of_user
 
 if TYPE_CHECKING:
     from geodp.ground.crowd import Crowd as Cells
-
-Position = tuple[float, float]
 
 _RADIUS_IN_SCALES = float(distribution.quantile(0.95))  # the 95% radius of uncut noise, times ε
 _SAME = 1 + 1e-8  # settings count as equal to 9 digits
 
 
-class Circle(NamedTuple):
+class Draw(NamedTuple):
     lat: float
     lon: float
     radius: float  # metres
+    is_zone_centre: bool = False
 
 
-class Draw(NamedTuple):
-    circle: Circle
-    is_zone_centre: bool
+class Terms(NamedTuple):
+    """All that shapes the answer to a request, but for the position."""
+
+    app: str
+    user: str
+    grant: Grant
+    zones: Path | None
+    key: Key
+    is_waiting: bool  # no update is allowed yet
+    last: tuple[float, Draw] | None  # if so, the time and the draw of the last one
 
 
-def precise(position: Position, zones: UserZones) -> Draw:
-    """The position itself, unless a zone hides it."""
-    if zone := zones.at(position):
-        return Draw(Circle(zone.oldest.lat, zone.oldest.lon, zone.radius), is_zone_centre=True)
-    return Draw(Circle(*position, 0.0), is_zone_centre=False)
+def answer(terms: Terms, lat: float, lon: float) -> tuple[str, Draw | None, Draw | None]:
+    """A request's outcome as the history names it, the new draw if there is one, and what the app is shown.
+
+    When no update is due, the position is not looked at, or the time that a stale answer takes would show whether it
+    is in a zone.
+    """
+    privacy, _, crowd = terms.grant
+    if privacy == "denied":
+        return "denied", None, None
+    zones = of_user(terms.zones, terms.user)
+    if not isinstance(privacy, Privacy):
+        zone = zones.at((lat, lon))
+        return "precise", None, Draw(zone.lat, zone.lon, zone.radius) if zone else Draw(lat, lon, 0.0)
+    cells = load_cells(terms.app, privacy, crowd) if crowd else None
+    if not terms.is_waiting:
+        drawn = _draw(lat, lon, privacy, zones, terms)
+        shown = _shown(drawn, terms.grant, cells, zones)
+        return "fresh" if shown else "outside", drawn, shown
+    if terms.last:
+        shown = _shown(terms.last[1], terms.grant, cells, zones)
+        return "stale" if shown else "outside", None, shown
+    return "refused", None, None
 
 
-def draw(position: Position, zones: UserZones, privacy: Privacy, user: str, key: Key) -> Draw:
+def _draw(lat: float, lon: float, privacy: Privacy, zones: UserZones, terms: Terms) -> Draw:
     """The report for a setting. In a zone, the centre stands in for the position.
 
     A setting that is coarser than the zone adds its noise to the centre, or the zone would tell the app more than its
     permission does.
     """
-    if zone := zones.at(position):
-        position = zone.oldest.lat, zone.oldest.lon
-        if not _is_coarser(privacy, zone):
-            lat, lon = map(float, geodesy.to_grid(*position, DECIMALS))
-            return Draw(Circle(lat, lon, zone.radius + math.ceil(most_rounding(DECIMALS))), is_zone_centre=True)
-    law, (lat, lon) = law_for(privacy), position
-    report = fuzz(lat=lat, lon=lon, privacy=privacy, policy=law.name, decimals=law.decimals, user=user, key=key)
+    noise_radius = _RADIUS_IN_SCALES / privacy.epsilon / _SAME
+    if zone := zones.at((lat, lon)):
+        lat, lon = zone.lat, zone.lon
+        if zone.noise_radius >= noise_radius:
+            lat, lon = map(float, geodesy.to_grid(lat, lon, DECIMALS))
+            return Draw(lat, lon, zone.radius + most_rounding(DECIMALS), is_zone_centre=True)
+    report = fuzz(lat=lat, lon=lon, privacy=privacy, policy="sticky", decimals=DECIMALS, user=terms.user, key=terms.key)
     # The same radius in and out of zones, so that it does not say which.
-    shift = max((zone.radius for zone in zones.groups if _is_coarser(privacy, zone)), default=0.0)
-    return Draw(
-        Circle(report.lat, report.lon, round(report.radius + shift, 3) if shift else report.radius),
-        is_zone_centre=False,
-    )
+    shift = max((zone.radius for zone in zones.groups if zone.noise_radius < noise_radius), default=0.0)
+    return Draw(report.lat, report.lon, round(report.radius + shift, 3) if shift else report.radius)
 
 
-def shown(drawn: Draw, privacy: Privacy, decimals: int, cells: "Cells | None", zones: UserZones) -> Circle | None:
+def _shown(drawn: Draw, grant: Grant, cells: "Cells | None", zones: UserZones) -> Draw | None:
     """A draw as one app sees it: its crowd's cell, on its grid. None if the draw lies outside the crowd's layer."""
-    lat, lon, radius = drawn.circle
+    (lat, lon, radius, is_zone_centre), (privacy, decimals, _) = drawn, grant
     if cells is not None:
         lat, lon, radius = (float(part[0]) for part in cells.apply(np.array([lat]), np.array([lon])))
         if math.isnan(lat):
             return None
-        radius += max(
-            (zone.radius for zone in zones.groups), default=0.0
-        )  # in and out of zones, so as not to say which
+        # In and out of zones alike, so as not to say which.
+        radius += max((zone.radius for zone in zones.groups), default=0.0)
     if decimals == DECIMALS:
-        return Circle(lat, lon, radius)
-    if cells is not None or drawn.is_zone_centre:  # a fixed point, which rounding moves the same way every time
-        radius += math.ceil(most_rounding(decimals))
+        return Draw(lat, lon, radius)
+    if cells is not None or is_zone_centre:  # a fixed point, which rounding moves the same way every time
+        radius += most_rounding(decimals)
     else:
         radius = round(radius + law_for(privacy, decimals).radius - law_for(privacy).radius, 3)
     lat, lon = map(float, geodesy.to_grid(lat, lon, decimals))
-    return Circle(lat, lon, radius)
-
-
-def _is_coarser(privacy: Privacy, zone: Group) -> bool:
-    return _RADIUS_IN_SCALES / privacy.epsilon > zone.oldest.noise_radius * _SAME
+    return Draw(lat, lon, radius)

@@ -1,37 +1,27 @@
 """The zones that hold for a state folder. The ledger keeps the path of their file, which is reread when it changes."""
 
 import math
-import os
-import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geodp.errors import DataError, RefusedError, UsageError, shown_path
+from geodp.errors import DataError, RefusedError, shown_path
 from geodp.noise import geodesy
 from geodp.noise.blocks import Floats
 from geodp.noise.pseudonyms import folded_id
-from geodp.noise.zones import Zone, Zones, check_zones
-from geodp.provider.users import EVERYONE
-
-
-class Group(NamedTuple):
-    """Zones that overlap, or one alone. All answer with the oldest one's centre.
-
-    If each gave its own, the answer would show on which side of a line within a zone the position lies.
-    """
-
-    oldest: Zone
-    radius: float  # metres around that centre, which cover all the members
+from geodp.noise.zones import Zone, check_zones
 
 
 class UserZones:
-    """The zones that hold for one user, in their `groups`. Distances are chords, which miss nothing inside a circle.
+    """The zones that hold for one user. Distances are chords, which miss nothing inside a circle.
+
+    Zones that overlap make one of the `groups`: the oldest of them, widened to cover them all. If each gave its own
+    centre, the answer would show on which side of a line within a zone the position lies.
 
     A release's index of zones needs SciPy, which takes longer to load than `geodp locate` takes to run.
     """
@@ -42,10 +32,10 @@ class UserZones:
         self._oldest = _oldest_joined(self._centres, self._radii)
         reach = np.zeros(len(zones))
         np.maximum.at(reach, self._oldest, _apart(self._centres, self._centres[self._oldest]) + self._radii)
-        self._groups = {first: Group(zones[first], float(math.ceil(reach[first]))) for first in self._oldest.tolist()}
+        self._groups = {at: replace(zones[at], radius=float(math.ceil(reach[at]))) for at in self._oldest.tolist()}
         self.groups = tuple(self._groups.values())
 
-    def at(self, position: tuple[float, float]) -> Group | None:
+    def at(self, position: tuple[float, float]) -> Zone | None:
         """The group that holds a position. Every zone is tried, so the time taken does not say which."""
         inside = _apart(self._centres, np.array(geodesy.to_ecef(*position))) <= self._radii
         return self._groups[self._oldest[inside.argmax()]] if inside.any() else None
@@ -77,31 +67,6 @@ def _oldest_joined(centres: Floats, radii: Floats) -> NDArray[np.intp]:
 _NONE = UserZones(())
 
 
-def check_file(zones: Zones | str | os.PathLike[str]) -> Path:
-    """The absolute path of a file that holds zones."""
-    return check_zones(zones)._path
-
-
-def store(db: sqlite3.Connection, path: Path | None) -> None:
-    db.execute("UPDATE folder SET zones = ?", (path and os.fsencode(path),))
-
-
-def stored(db: sqlite3.Connection) -> Path | None:
-    [path] = db.execute("SELECT zones FROM folder").fetchone()
-    return Path(os.fsdecode(path)) if path else None
-
-
-def adopt(db: sqlite3.Connection, path: Path) -> None:
-    """Store the file, unless that would drop another one, whose places would then go unprotected without a word."""
-    if (current := stored(db)) is None:
-        store(db, path)
-    elif current.resolve() != path.resolve():
-        raise UsageError(
-            f"this folder already uses the zones in {shown_path(current)}. Add to that file, or change over with "
-            "`geodp apps zones FILE` or Provider.set_zones."
-        )
-
-
 def of_user(path: Path | None, user: str) -> UserZones:
     """A user's zones. A request without a user may be anyone's, and so gets them all.
 
@@ -123,10 +88,8 @@ def of_user(path: Path | None, user: str) -> UserZones:
 @lru_cache(maxsize=1024)
 def _of_user(path: Path, version: object, user: str) -> UserZones:
     zones, numbers = _read(path, version)
-    if user != EVERYONE:
-        zones = tuple(
-            zones[number] for number in sorted({*numbers.get(folded_id(user), ()), *numbers.get(EVERYONE, ())})
-        )
+    if user:
+        zones = tuple(zones[number] for number in sorted({*numbers.get(folded_id(user), ()), *numbers.get("", ())}))
         if any(zone.users and user not in zone.users for zone in zones):
             raise RefusedError(
                 "the zones file spells this user id in another way (like ann and ANN). For the same user, spell both "
@@ -137,9 +100,9 @@ def _of_user(path: Path, version: object, user: str) -> UserZones:
 
 @lru_cache(maxsize=8)
 def _read(path: Path, version: object) -> tuple[tuple[Zone, ...], dict[str, list[int]]]:
-    """The zones of a file, and the numbers of each user's."""
+    """The zones of a file, and the numbers of each user's. Those for everyone are under the empty id."""
     zones, numbers = tuple(check_zones(path)), defaultdict(list)
     for number, zone in enumerate(zones):
-        for user in zone.users or (EVERYONE,):
+        for user in zone.users or ("",):
             numbers[folded_id(user)].append(number)
     return zones, numbers

@@ -153,3 +153,22 @@ def test_zones_stay_with_the_folder_until_they_are_turned_off(cli, tmp_path):
     assert locate()[2] == 0
     cli("apps", "zones", path)
     assert locate()[2] == 700
+
+
+@pytest.mark.parametrize(
+    ("in_file", "typed"), [("alice", "alcie"), ("alise", "alice"), ("ann", "Anne"), ("user-1", "usr-1"), ("bob", "bo")]
+)
+def test_a_slip_in_an_id_does_not_give_the_home_away(cli, provider, tmp_path, in_file, typed):
+    path = tmp_path / "zones.json"
+    Zones(path).add(lat=float(HERE[1]), lon=float(HERE[3]), user=in_file)
+    Zones(path).add(lat=10, lon=10)  # everyone's zone is no sign that the id is right
+    cli("apps", "set", "maps", "precise")
+    ask = ("locate", "--app", "maps", "--user")
+    refusals = [cli(*ask, typed, *more) for more in ((*HERE, "--zones", path), HERE, ("--lat", "1", "--lon", "2"))]
+    assert {(each.exit_code, each.stdout, each.stderr) for each in refusals} == {(1, "", refusals[0].stderr)}
+    assert "--no-zone" in refusals[0].stderr and provider.history() == []
+    assert cli(*ask, in_file, *HERE).stdout.split()[2] == "700"
+    confirmed = cli(*ask, typed, "--no-zone", *HERE)
+    assert confirmed.stdout.split()[2] == "0" and "Warning" not in confirmed.stderr
+    other = cli(*ask, "user-2", *HERE)
+    assert other.stdout.split()[2] == "0" and "none of the zones" in other.stderr

@@ -153,7 +153,7 @@ def test_groups_are_the_chains_of_overlaps_whatever_the_radii():
         assert 20 < count == len(found.groups) < 250
         for number, zone in enumerate(own):
             members, group = np.flatnonzero(labels == labels[number]), found.at((zone.lat, zone.lon))
-            assert group.oldest == own[members[0]]
+            assert (group.lat, group.lon) == (lats[members[0]], own[members[0]].lon)
             assert group.radius == pytest.approx((apart[members[0]] + radii)[members].max() + 0.5, abs=0.6)
 
 
