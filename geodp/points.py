@@ -16,7 +16,7 @@ from geodp.noise.earliest import Earliest
 from geodp.noise.keys import Key, check_key, random_bytes
 from geodp.noise.policies import Policy, Trace, TrueRows, make_policy
 from geodp.noise.policies.independent import Independent
-from geodp.noise.policies.trace import STRAYING, are_misplaced, count_strays
+from geodp.noise.policies.law import STRAYING, are_misplaced, count_strays
 from geodp.noise.privacy import Privacy, check_privacy, warn_if_small
 
 

@@ -13,7 +13,7 @@ from geodp.noise.keys import Key
 
 _LEAK_STATUS = 3
 _path = click.Path(path_type=Path)
-_SHARED = [
+_SHARED: list[options.Decorator] = [
     click.option("-o", "--output", type=_path, metavar="OUT.html", help="Also write a web page."),
     click.option("--key-file", type=_path, help="The release's key, to match shuffled rows."),
     click.option("--zones", type=_path, metavar="FILE", help="The zones that the release was made with."),

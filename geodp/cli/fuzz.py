@@ -6,7 +6,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,38 +19,18 @@ from geodp.errors import UsageError, shown_path
 from geodp.release import claims
 from geodp.release.job import Job
 from geodp.release.receipt import Receipt, receipt_path
-from geodp.release.settings import FILE, NAMES, NUMBER, flag
+from geodp.release.settings import FLAGS, flag
 
 _PATH = click.Path(path_type=Path)
-_SETTINGS = {one.name: one for one in fields(Job) if one.metadata.get("takes") is not None}
-_READING = ("lat", "lon", "user", "time", "crs", "format", "encoding", "separator", "layer", "on_invalid")
+_READING = (*options.OF_COLUMNS, *options.OF_A_FILE)
 _FOR_THE_AUDIT = ("key_file", "zones", "population", "population_crs", "population_cell", "inside", "inside_crs")
-
-
-def _with_settings(command: options.Command) -> options.Command:
-    """Give a command a flag for each setting of a job."""
-    flags = []
-    for name, setting in _SETTINGS.items():
-        takes, spelling = setting.metadata["takes"], flag(name)
-        kind: dict[str, Any] = {"metavar": takes, "type": {FILE: _PATH, NUMBER: int}.get(takes)}
-        if takes == NAMES:
-            kind = {"metavar": "COL", "multiple": True}
-        elif isinstance(takes, tuple):
-            kind = {"type": click.Choice(takes)}
-        elif not takes:
-            kind, spelling = (
-                {"is_flag": True, "default": setting.default},
-                spelling + f"/--no-{name}" * bool(setting.default),
-            )
-        flags.append(click.option(spelling, name, help=setting.metadata["about"], **kind))
-    return options.with_flags(command, flags)
 
 
 @click.command("fuzz")
 @click.argument("inputs", nargs=-1, required=True, metavar="IN...", type=click.Path(path_type=Path, allow_dash=True))
 @click.option("-o", "--output", type=_PATH, metavar="OUT", help="A file, a folder, or -.")
 @options.privacy_options(required=False)
-@_with_settings
+@partial(options.with_flags, flags=options.flags_of(*FLAGS))
 @click.option("--save-job", type=_PATH, metavar="FILE", help="Write these settings, and a key, for later releases.")
 @click.option("--job", "job_file", type=_PATH, metavar="FILE", help="Repeat saved settings.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and the adviser's view of each column; release nothing.")
@@ -107,7 +88,7 @@ def command(
     elif not quiet and output:
         talk.say("\n".join(claims.summarise(receipt, _calls(job, inputs, output, receipt))))
         if verbose:
-            talk.say("\n".join(["", *claims.details(receipt), "", _column_table(receipt)]))
+            talk.say("\n".join(["", *_details(receipt)]))
         if str(output) != "-":
             talk.say(f"Wrote {shown_path(output)} and {shown_path(receipt_path(output))}.")
 
@@ -126,7 +107,7 @@ def _make_job(settings: dict[str, Any], saved: Path | None) -> Job:
     for name, value in given.items():
         own = getattr(job, name)
         is_same = value.resolve() == Path(own or "").resolve() if isinstance(value, Path) else value == own
-        if not (is_same or (name in _SETTINGS and _SETTINGS[name].metadata["free"])):
+        if not (is_same or (name in FLAGS and FLAGS[name].metadata["free"])):
             what = "the radius or other privacy" if name == "privacy" else flag(name)
             raise UsageError(
                 f"{what} differs from {shown_path(saved)}, and other settings would give old rows a second report. "
@@ -138,9 +119,9 @@ def _make_job(settings: dict[str, Any], saved: Path | None) -> Job:
 def _show_plan(receipt: Receipt) -> None:
     from geodp.release.advice import HARMLESS
 
+    noise, *_, columns = _details(receipt)
     files = f" in {receipt.files:,} files" if receipt.files > 1 else ""
-    talk.show(f"Nothing was released. The plan, from the first rows{files}:\n{next(claims.details(receipt))}")
-    talk.show(_column_table(receipt))
+    talk.show(f"Nothing was released. The plan, from the first rows{files}:\n{noise}\n{columns}")
     if receipt.shuffled:
         talk.show("The rows will be shuffled, since their order tells where they are.")
     if harmless := [name for name, why in receipt.dropped.items() if why == HARMLESS]:
@@ -148,15 +129,17 @@ def _show_plan(receipt: Receipt) -> None:
         talk.show(f"To release those that look harmless, check them yourself, and add:\n  {keep}")
 
 
-def _column_table(receipt: Receipt) -> str:
-    return talk.table(("column", "treatment"), claims.column_fates(receipt).items(), justify="left")
+def _details(receipt: Receipt) -> list[str]:
+    from geodp.release.statement import column_fates, details
+
+    return [*details(receipt), "", talk.table(("column", "treatment"), column_fates(receipt).items(), justify="left")]
 
 
 def _calls(job: Job, inputs: tuple[Path, ...], output: Path, receipt: Receipt) -> claims.Calls:
     """The next commands, each as it can be run."""
 
     def line(words: list[object], *settings: str) -> str:
-        for name in (name for name in settings if getattr(job, name) != _SETTINGS[name].default):
+        for name in (name for name in settings if getattr(job, name) != FLAGS[name].default):
             value = getattr(job, name)
             words += [word for one in (value if isinstance(value, tuple) else [value]) for word in (flag(name), one)]
         return shlex.join(["geodp", *map(str, words)])

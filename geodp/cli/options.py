@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,6 +25,9 @@ policy_option = click.option("--policy", type=click.Choice(list(POLICIES)), help
 step_option = click.option(
     "--step", metavar="PERIOD", help="For trace: the time between knots.  [default: 1min per 250m]"
 )
+
+OF_COLUMNS = ("lat", "lon", "crs", "user", "time")
+OF_A_FILE = ("format", "encoding", "separator", "layer", "on_invalid")
 
 _HOW = "Give --radius 500m, or --odds 4 --within 200m, or --epsilon 0.007 (per metre)."
 
@@ -97,53 +101,48 @@ def privacy_options(required: bool = True) -> Decorator:
     return bundle("privacy", lambda options: _take_privacy(options, required), PRIVACY_FLAGS)
 
 
-def _take_reading(options: dict[str, Any]) -> object:
+def flags_of(*names: str) -> list[Decorator]:
+    """The flags of these settings of a job."""
+    from geodp.release.settings import FILE, FLAGS, NAMES, NUMBER, flag
+
+    flags: list[Decorator] = []
+    for name in names:
+        takes, spelling, default = FLAGS[name].metadata["takes"], flag(name), FLAGS[name].default
+        kind: dict[str, Any] = {"metavar": takes, "type": {FILE: click.Path(path_type=Path), NUMBER: int}.get(takes)}
+        if takes == NAMES:
+            kind = {"metavar": "COL", "multiple": True}
+        elif isinstance(takes, tuple):
+            kind = {"type": click.Choice(takes)}
+        elif not takes:
+            kind = {"is_flag": True, "default": default}
+            spelling += f"/--no-{name}" if default else ""
+        flags.append(click.option(spelling, name, help=FLAGS[name].metadata["about"], **kind))
+    return flags
+
+
+def read_options(command: Command) -> Command:
+    """The flags for reading a file, which the command gets as `reading`."""
     from geodp.formats.model import ReadOptions
 
-    values = {name: options.pop(name) for name in ("format", "encoding", "separator", "layer")}
-    return ReadOptions(**values, drop_invalid=options.pop("on_invalid") == "drop")
+    def take(options: dict[str, Any]) -> ReadOptions:
+        asked = {name: options.pop(name) for name in OF_A_FILE}
+        return ReadOptions(drop_invalid=asked.pop("on_invalid") == "drop", **asked)
+
+    return bundle("reading", take, flags_of(*OF_A_FILE))(command)
 
 
-read_options = bundle(
-    "reading",
-    _take_reading,
-    [
-        click.option("--format", metavar="NAME", help="The input's format, if its name and content do not tell."),
-        click.option("--encoding", metavar="NAME", help="The input's encoding, such as gbk or cp1252."),
-        click.option("--separator", metavar="CHAR", help="The input's column separator."),
-        click.option("--layer", metavar="NAME", help="A sheet, a GeoPackage layer, or a JSON array like data.stops."),
-        click.option(
-            "--on-invalid",
-            type=click.Choice(["error", "drop"]),
-            default="error",
-            help="Stop at a row that cannot be read (the default), or drop and count such rows.",
-        ),
-    ],
-)
-
-
-def _take_hints(options: dict[str, Any]) -> object:
+def column_options(command: Command) -> Command:
+    """The flags that name columns, which the command gets as `hints`."""
     from geodp.columns import Hints
 
-    return Hints.of(**{name: options.pop(name) for name in ("lat", "lon", "user", "time", "crs")})
+    def take(options: dict[str, Any]) -> Hints:
+        return Hints.of(**{name: options.pop(name) for name in OF_COLUMNS})
 
-
-column_options = bundle(
-    "hints",
-    _take_hints,
-    [
-        click.option("--lat", multiple=True, metavar="COL", help="Latitude (or y) column. Repeat for more pairs."),
-        click.option("--lon", multiple=True, metavar="COL", help="Longitude (or x) column, one for each --lat."),
-        click.option("--crs", metavar="CRS", help="The coordinates' system, such as EPSG:25832, gcj02 or bd09."),
-        click.option("--user", metavar="COL", help="The column that says whose position it is."),
-        click.option("--time", metavar="COL", help="The time column."),
-    ],
-)
+    return bundle("hints", take, flags_of(*OF_COLUMNS))(command)
 
 
 def law_of(receipt: "Receipt | None", privacy: Privacy | None, policy: str | None = None) -> Policy:
     """The noise in a fuzzed file: as its receipt says, or else as the flags do. The two must not disagree."""
-
     if receipt is None:
         if privacy is None:
             raise UsageError(f"no receipt (FILE.geodp.json) lies beside the file, so its noise is not known. {_HOW}")

@@ -53,8 +53,9 @@ from geodp.noise.policies import Policy
 from geodp.regions import Regions
 from geodp.regions.grids import MOST_CELLS, H3Grid, SquareGrid
 from geodp.regions.layers import Population
+from geodp.release.cluster import Sealed
 from geodp.release.receipt import Receipt
-from geodp.release.workers import Progress, Runner, Sealed, ahead, runner
+from geodp.release.workers import Progress, Runner, ahead, runner
 from geodp.units import parse_distance, plural
 
 Grid = SquareGrid | H3Grid

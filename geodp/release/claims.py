@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from geodp.noise.policies.protocol import Wording
 from geodp.release.facts import Facts
-from geodp.units import format_distance, format_period, listed, plural, round_up
+from geodp.units import format_distance, listed, plural, round_up
 
 REVISITED = "many rows share a place or a path, and may be one person's"  # a reason for the default policy
 SHUFFLED = "The rows were shuffled, since their order told where they are."
@@ -122,17 +122,6 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def column_fates(receipt: Facts) -> dict[str, str]:
-    """Every column, and what becomes of it."""
-    fates = {name: "fuzzed" if receipt._policy.adds_noise else "exact" for pair in receipt.pairs for name in pair}
-    fates |= dict.fromkeys(receipt.kept, "released as it is")
-    fates |= dict.fromkeys(receipt.free_text, "released as it is: free text that nobody read")
-    fates |= dict.fromkeys(receipt.rounded, f"rounded down to {format_period(receipt.round_time or 1)}")
-    fates |= dict.fromkeys(receipt.widened, "widened to cover the noise")
-    fates |= dict.fromkeys(receipt.pseudonymized, "replaced by pseudonyms")
-    return fates | {name: f"left out: {why}" for name, why in receipt.dropped.items()}
-
-
 class Calls(NamedTuple):
     """What the reader of a summary can type. The defaults are for Python."""
 
@@ -145,7 +134,7 @@ class Calls(NamedTuple):
 
 def summarise(receipt: Facts, calls: Calls) -> Iterator[str]:
     """About 80 words: the result, what was left out, the promise, the main risk and the next step."""
-    yield " ".join(filter(None, (_result(receipt), _skipped(receipt, _FEW), SHUFFLED * receipt.shuffled)))
+    yield " ".join(filter(None, (_result(receipt), skipped_rows(receipt, _FEW), SHUFFLED * receipt.shuffled)))
     if gone := [*receipt.dropped, *receipt.omitted]:
         yield f"Left out: {_some(gone)}." + f" To release a column, use {calls.keep}." * bool(receipt.dropped)
     if receipt.widened:
@@ -176,7 +165,7 @@ def _result(receipt: Facts) -> str:
     return f"Fuzzed {count} ({receipt.policy} noise, {size} {format_distance(receipt.radius)})."
 
 
-def _skipped(receipt: Facts, most: int) -> str:
+def skipped_rows(receipt: Facts, most: int) -> str:
     was_emptied = any(step and step["left_empty"] for step in (receipt.crowd, receipt.inside))
     lack = "got no report" if was_emptied else "had no position"
     missing = f"{plural(receipt.missing, 'row')} {lack}." if receipt.missing else ""
@@ -194,15 +183,3 @@ def main_risk(receipt: Facts) -> str:
     # A zone answers the risk that a route gives a home away, and no other.
     own = ("times and rough routes show.",) if receipt.step else own
     return f"{own[0]} {sentence(_POINTS_HOME)}" if own else _POINTS_HOME
-
-
-def details(receipt: Facts) -> Iterator[str]:
-    """All that the short summary leaves out."""
-    wording = claims(receipt)
-    yield f"Noise: {receipt.policy}, because {receipt.policy_reason}. {wording.method}"
-    yield from (f"For {unit}: {text}" for unit, text in wording.proven.items())
-    yield from (f"Risk: {text}" for text in wording.risks)
-    if skipped := _skipped(receipt, len(receipt.skipped)):
-        yield skipped
-    if receipt.omitted:
-        yield f"Not carried over: {', '.join(receipt.omitted)}."

@@ -15,6 +15,7 @@ from geodp.columns import SAMPLE_ROWS
 from geodp.errors import DataError, GeodpError, PrivacyWarning, UsageError
 from geodp.formats.dataframes import counts_rows, open_table
 from geodp.release.accounting import make_receipt
+from geodp.release.cluster import Sealed
 from geodp.release.dataframes import fuzz_rows
 from geodp.release.fuzzer import Prepared, Survey, prepare
 from geodp.release.inputs import Input
@@ -25,7 +26,6 @@ from geodp.release.run import Run, make_run, zones_of
 from geodp.release.second_look import reconsider
 from geodp.release.settings import Settings
 from geodp.release.totals import Totals
-from geodp.release.workers import Sealed
 
 _FAN_IN = 8
 _UNEVEN = "the lengths of the partitions tell how many rows the zones hid. Write them as one file."

@@ -5,6 +5,7 @@ Only the verdict leaves this module. It is one of the listed decisions on true p
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 import numpy as np
 
@@ -30,15 +31,42 @@ _ONE_SPOT = 150  # metres
 
 @dataclass
 class Look:
-    """What the first rows of one input are."""
+    """What the first rows of one input are; or those of all inputs of a run, in bounded memory."""
 
-    why_log: str | None  # why they are people's logs, if they are
-    is_route: bool  # they have times, so that `trace` can join them into lines
-    repeats: bool  # a user has several rows, or may have later on
-    is_path: bool  # they go in short steps
-    is_round: bool  # in time order they go in short steps from one user to the next
-    points: list[Floats] = field(repr=False)  # true, Earth-centred; only where it is not known that they are logs
-    starts: Floats = field(repr=False)  # of recordings: x, y, z and the user's number
+    why_log: str | None = None  # why they are people's logs, if they are
+    is_route: bool = False  # they have times, so that `trace` can join them into lines
+    repeats: bool = False  # a user has several rows, or may have later on
+    is_path: bool = False  # they go in short steps
+    is_round: bool = False  # in time order they go in short steps from one user to the next, as a survey does
+    points: list[Floats] = field(default_factory=list, repr=False)  # true, Earth-centred, by pair; unless they are logs
+    starts: list[Floats] = field(default_factory=list, repr=False)  # of recordings, by input: x, y, z and the user
+
+    def add(self, other: "Look") -> None:
+        self.why_log = self.why_log or other.why_log
+        self.repeats |= other.repeats or bool(self.starts)  # a user may come back in another input
+        self.is_route |= other.is_route
+        self.is_path |= other.is_path
+        if not self.points or self.points[0].shape[1] < _MOST_POINTS:
+            both = zip_longest(self.points, other.points, fillvalue=np.empty((3, 0)))
+            self.points = [np.hstack(pair) for pair in both]
+        if len(self.starts) < _PROBES:
+            self.starts += other.starts
+
+    def policy(self, privacy: Privacy, *, may_trace: bool = True) -> tuple[str, str]:
+        """The policy, and the reason for it."""
+        if self.is_route and self.repeats and may_trace and Trace.suits(privacy):
+            return "trace", "the rows are a log with times"
+        if self.why_log:
+            return "sticky", self.why_log
+        if self.is_path or any(gathers_at_spots(xyz, privacy.radius) for xyz in self.points):
+            return "sticky", REVISITED
+        return "independent", "the rows have no user, and share no place or path"
+
+    def start_at_one_spot(self) -> bool:
+        """Whether three or more recordings of one user do."""
+        starts = np.hstack(self.starts)[:, :_PROBES]
+        near = (_lengths(starts[:3, :, None] - starts[:3, None]) < _ONE_SPOT) & (starts[3, :, None] == starts[3])
+        return bool(near.sum(axis=1).max(initial=0) >= 3)
 
 
 def look_at(found: Found, pairs: Sequence[Positions], users: Keys, times: Floats | None, radius: float) -> Look:
@@ -61,24 +89,14 @@ def look_at(found: Found, pairs: Sequence[Positions], users: Keys, times: Floats
         why_log = "the input holds tracks"
     elif is_near_in_time:
         why_log = "the rows form one track"
-    repeats = source.is_track or len(sample) >= SAMPLE_ROWS or np.unique(users).size < users.size
-    is_round = (
-        is_near_in_time and 2 * np.unique(users).size > users.size > _FEW_ROWS
-    )  # as a survey goes from door to door
+    repeats = bool(source.is_track or len(sample) >= SAMPLE_ROWS or np.unique(users).size < users.size)
+    is_round = bool(is_near_in_time and 2 * np.unique(users).size > users.size > _FEW_ROWS)
     is_route = bool(why_log and len(pairs) == 1 and np.isfinite(times).any())
     starts = np.r_[True, (np.abs(np.diff(times)) > _PAUSE) | (np.diff(users) != 0) | (np.diff(lines) != 0)]
     starts = np.flatnonzero(starts[: placed.size] & bool(is_route or source.is_track))[:_PROBES]
     others = (np.array(geodesy.to_ecef(*(axis[~np.isnan(axis)] for axis in pair[:2]))) for pair in pairs[1:])
-    points = [] if why_log else [xyz, *others]
-    return Look(
-        why_log,
-        is_route,
-        bool(repeats),
-        is_near and placed.size > _FEW_ROWS,
-        bool(is_round),
-        points,
-        np.vstack([xyz[:, starts], users[starts]]),
-    )
+    points, is_path = [] if why_log else [xyz, *others], is_near and placed.size > _FEW_ROWS
+    return Look(why_log, is_route, repeats, is_path, is_round, points, [np.vstack([xyz[:, starts], users[starts]])])
 
 
 def policy_for(found: Found, privacy: Privacy) -> str:
@@ -86,9 +104,8 @@ def policy_for(found: Found, privacy: Privacy) -> str:
     rows, user, clock = found.sample, found.columns.user, found.columns.time
     users = factorize(rows[user])[0] if user else np.zeros(len(rows), np.int64)
     times = read_times(rows, clock) if clock and clock.dated and clock.timed else None
-    looks = Looks()
-    looks.add(look_at(found, [read_pair(rows, pair) for pair in found.columns.pairs], users, times, privacy.radius))
-    return looks.policy(privacy)[0]
+    pairs = [read_pair(rows, pair) for pair in found.columns.pairs]
+    return look_at(found, pairs, users, times, privacy.radius).policy(privacy)[0]
 
 
 def in_time_order(gaps: Floats) -> bool:
@@ -99,48 +116,6 @@ def in_time_order(gaps: Floats) -> bool:
 
 def _goes_in_short_steps(xyz: Floats, radius: float) -> bool:
     return bool(2 * np.count_nonzero(_lengths(np.diff(xyz)) < _SHORT_STEP * radius) > xyz.shape[1] - 1 > 0)
-
-
-class Looks:
-    """The looks at all inputs of a run, in bounded memory."""
-
-    def __init__(self) -> None:
-        self._why_log: str | None = None
-        self._is_route = self._is_path = self._repeats = False
-        self._points: list[list[Floats]] = []
-        self._size = 0
-        self._starts: list[Floats] = []
-
-    def add(self, look: Look) -> None:
-        self._why_log = self._why_log or look.why_log
-        self._repeats = self._repeats or look.repeats or bool(self._starts)  # a user may come back in another input
-        self._is_route, self._is_path = self._is_route or look.is_route, self._is_path or look.is_path
-        if look.points and self._size < _MOST_POINTS:
-            self._points.append(look.points)
-            self._size += look.points[0].shape[1]
-        if len(self._starts) < _PROBES:
-            self._starts.append(look.starts)
-
-    def policy(self, privacy: Privacy, *, may_trace: bool = True) -> tuple[str, str]:
-        """The policy, and the reason for it."""
-        if self._is_route and self._repeats and may_trace and Trace.suits(privacy):
-            return "trace", "the rows are a log with times"
-        if self._why_log:
-            return "sticky", self._why_log
-        if self.repeat_places(privacy.radius):
-            return "sticky", REVISITED
-        return "independent", "the rows have no user, and share no place or path"
-
-    def repeat_places(self, radius: float) -> bool:
-        pairs = range(max(map(len, self._points), default=0))
-        pooled = (np.hstack([points[at] for points in self._points if at < len(points)]) for at in pairs)
-        return self._is_path or any(gathers_at_spots(xyz, radius) for xyz in pooled)
-
-    def start_at_one_spot(self) -> bool:
-        """Whether three or more recordings of one user do."""
-        starts = np.hstack(self._starts)[:, :_PROBES]
-        near = (_lengths(starts[:3, :, None] - starts[:3, None]) < _ONE_SPOT) & (starts[3, :, None] == starts[3])
-        return bool(near.sum(axis=1).max(initial=0) >= 3)
 
 
 def gathers_at_spots(xyz: Floats, radius: float, least: float = _CROWDED_SHARE) -> bool:

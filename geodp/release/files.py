@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count, repeat
 from pathlib import Path
@@ -21,7 +21,7 @@ from geodp.release.plan import Plan, Planned
 from geodp.release.receipt import Receipt, receipt_path
 from geodp.release.run import Run, make_run, zones_of
 from geodp.release.second_look import reconsider
-from geodp.release.settings import FILE, Settings
+from geodp.release.settings import FILE, FLAGS, Settings
 from geodp.release.totals import Totals
 from geodp.release.workers import Progress, Runner, runner
 from geodp.release.writing import Writer, Written
@@ -56,16 +56,15 @@ class FileRelease:
             if dry_run:
                 return make_receipt(run, plans, Totals(), self._zones, self.is_folder)
             self._get_ready(run)
-            while True:
-                try:
-                    return self._release(run, plans, check)
-                except _Misled as misled:
-                    run, plans = misled.args
-                if not all(part.rewind() for part in self._parts):
-                    raise DataError(
-                        "the later rows are sorted by place or come back to one, which shows too late in a pipe. "
-                        "Nothing was written. Fuzz from a file."
-                    )
+            with self._staged() as root:
+                with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+                    run, plans, totals, written = self._write(run, plans, Path(scratch))
+                    files = self._put_in_place(run, plans, totals, written, root)
+                receipt = replace(make_receipt(run, plans, totals, self._zones, self.is_folder), files=files)
+                if check:
+                    check(receipt, totals)
+                root.with_name(root.name + atomic_write.RECEIPT).write_text(receipt.to_json(), "utf-8", "replace")
+        return receipt if str(self.output) == "-" else replace(receipt, _release=self.output.absolute())
 
     def _check_paths(self, dry_run: bool) -> None:
         output, is_piped = self.output, str(self.output) == "-"
@@ -99,9 +98,7 @@ class FileRelease:
     def _own_files(self) -> list[Path]:
         """The files that the settings name, which an output must never replace."""
         job = self.job
-        named = (
-            getattr(job, name) for name, one in job.__dataclass_fields__.items() if one.metadata.get("takes") == FILE
-        )
+        named = (getattr(job, name) for name, setting in FLAGS.items() if setting.metadata["takes"] == FILE)
         paths = (getattr(value, "_path", value) for value in (*named, job._record, state.folder() / state.KEPT_KEY))
         return [Path(path) for path in paths if isinstance(path, str | Path) and os.path.exists(path)]  # noqa: PTH110
 
@@ -123,62 +120,58 @@ class FileRelease:
         if run.has_first_pass and not self._parts[0].can_reopen:
             self._parts[0].store()
 
-    def _release(self, run: Run, plans: list[Plan], check: Callable[[Receipt, Totals], None] | None) -> Receipt:
-        with ExitStack() as stack:
-            root, output = self.output, self.output.absolute()
-            if str(root) != "-":
-                home, guarded = receipt_path(self.output).parent.absolute(), [*self.inputs, *self._own_files()]
-                root = stack.enter_context(atomic_write.staged(output, force=self.force, inputs=guarded, home=home))
-            near = None if str(root) == "-" else root.parent
-            with tempfile.TemporaryDirectory(dir=near) as scratch:
-                totals, files = self._write(run, plans, root, Path(scratch))
-            receipt = replace(make_receipt(run, plans, totals, self._zones, self.is_folder), files=files)
-            if check:
-                check(receipt, totals)
-            if str(root) == "-":
-                return receipt
-            root.with_name(root.name + atomic_write.RECEIPT).write_text(receipt.to_json(), "utf-8", "replace")
-        return replace(receipt, _release=self.output.absolute())
-
-    def _write(self, run: Run, plans: list[Plan], root: Path, scratch: Path) -> tuple[Totals, int]:
-        """Write all output to `root`, and give its totals and the number of files."""
-        format = formats.output_format(self.output, plans[0].format, self.job.to)
-        waits = str(root) == "-"  # standard output cannot be taken back, and the second look may reject an attempt
-        path = scratch / "out" if waits else root
-        totals, written = self._write_parts(run, plans, [scratch / "part" if run.order_key else path], [format])
-        totals.unwritten |= self._merge(written, plans[0], path, format) if run.order_key else set()
-        if waits:
-            with path.open("rb") as file:
+    @contextmanager
+    def _staged(self) -> Iterator[Path]:
+        """Where the output waits until the run has succeeded. Standard output, too, cannot be taken back."""
+        if str(self.output) != "-":
+            home, guarded = receipt_path(self.output).parent.absolute(), [*self.inputs, *self._own_files()]
+            with atomic_write.staged(self.output.absolute(), force=self.force, inputs=guarded, home=home) as root:
+                yield root
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            yield (root := Path(folder, "out"))
+            with root.open("rb") as file:
                 shutil.copyfileobj(file, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-        return totals, 1
+        sys.stdout.buffer.flush()
 
-    def _write_parts(
-        self, run: Run, plans: list[Plan], paths: list[Path], kinds: list[formats.Format]
-    ) -> tuple[Totals, list[Written]]:
+    def _outputs(self, plans: list[Plan]) -> list[tuple[str, formats.Format]]:
+        """For each input, the name and the format in which it is written first."""
+        name = "out" if str(self.output) == "-" else self.output.name
+        return [(name, formats.output_format(self.output, plans[0].format, self.job.to))]
+
+    def _write(self, run: Run, plans: list[Plan], scratch: Path) -> tuple[Run, list[Plan], Totals, list[Written]]:
+        """Write every input to `scratch`. If the first rows misled, throw that away, and try a better run."""
         parts, is_far = self._parts, bool(self.scheduler)
-        surveys = self._run_on(Input.survey, zip(parts, repeat(run), plans, count()))
-        prepared = prepare(run, plans, surveys, apart=is_far)
+        prepared = prepare(run, plans, self._run_on(Input.survey, zip(parts, repeat(run), plans, count())), is_far)
         writer = Writer(run, None if is_far else self.progress, is_far, None if self.is_folder else self._partitions)
-        totals, written = Totals(skipped=+self._skipped), []
+        names, kinds = zip(*self._outputs(plans), strict=True)
+        totals, written, paths = Totals(skipped=+self._skipped), [], map(scratch.joinpath, names)
         for done in self._run_on(writer.write, zip(parts, plans, prepared, paths, kinds, strict=True)):
             totals.merge(own := done.totals)
-            lasting = Totals(**{name: getattr(own, name) for name in _OF_EACH_INPUT})
-            written.append(done._replace(totals=lasting))
+            written.append(done._replace(totals=Totals(**{name: getattr(own, name) for name in _OF_EACH_INPUT})))
             if is_far and self.progress:
                 self.progress(own.rows)
         if not (totals.reports or totals.emptied.total()):
             raise NoPositionsError("no row has a valid position, so there is nothing to fuzz. Check the columns.")
-        if better := reconsider(run, plans, [done.totals for done in written], totals):
-            raise _Misled(*better)
-        return totals, written
+        if not (better := reconsider(run, plans, [done.totals for done in written], totals)):
+            return run, plans, totals, written
+        if not all(part.rewind() for part in parts):
+            raise DataError(
+                "the later rows are sorted by place or come back to one, which shows too late in a pipe. "
+                "Nothing was written. Fuzz from a file."
+            )
+        del prepared  # its knots may be large
+        shutil.rmtree(scratch)
+        scratch.mkdir(0o700)
+        return self._write(*better, scratch)
 
-    def _merge(self, written: list[Written], plan: Plan, path: Path, format: formats.Format) -> set[str]:
-        from geodp.release.shuffling import write_merged
+    def _put_in_place(self, run: Run, plans: list[Plan], totals: Totals, written: list[Written], root: Path) -> int:
+        """Make the output at `root` of what was written, and give the number of its files."""
+        if run.order_key:
+            from geodp.release.shuffling import write_merged
 
-        pieces = [piece for done in written for piece in done.paths]
-        return write_merged(pieces, plan.geometry, path, format, written[0].target)
-
-
-class _Misled(Exception):
-    """Ends an attempt, whose output is thrown away. It carries the run and the plans to try instead."""
+            totals.unwritten |= write_merged(written, plans[0].geometry, root)
+        else:
+            for path in list(written[0].path.parent.iterdir()):  # a Shapefile has several parts
+                path.rename(root.with_name(path.name))
+        return 1

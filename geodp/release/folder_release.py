@@ -18,7 +18,9 @@ from geodp.release.files import FileRelease
 from geodp.release.inputs import Input
 from geodp.release.plan import Plan, Planned
 from geodp.release.run import Run
+from geodp.release.shuffling import write_merged
 from geodp.release.totals import Period, Totals, utc
+from geodp.release.writing import Written
 from geodp.units import listed, plural
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -69,36 +71,35 @@ class FolderRelease(FileRelease):
         for part, row in zip(self._parts, self._first_rows, strict=True) if self._zones else ():
             part.scope = _counted(run.key._derive("first kept row", *(f"{value:.7f}" for value in row)).hex(), seen)
 
-    def _write(self, run: Run, plans: list[Plan], root: Path, scratch: Path) -> tuple[Totals, int]:
-        entries = [part.entry for part in self._parts if part.entry]
+    def _outputs(self, plans: list[Plan]) -> list[tuple[str, formats.Format]]:
         kinds = [formats.output_format("-", plan.format, self.job.to) for plan in plans]
-        suffixes = list(map(_suffix, entries, plans, kinds))
-        paths = [scratch / f"part{at}{suffix}" for at, suffix in enumerate(suffixes)]
-        totals, written = self._write_parts(run, plans, paths, kinds)
+        suffixes = map(_suffix, (part.entry for part in self._parts if part.entry), plans, kinds)
+        return [(f"part{at}{suffix}", kinds[at]) for at, suffix in enumerate(suffixes)]
 
+    def _put_in_place(self, run: Run, plans: list[Plan], totals: Totals, written: list[Written], root: Path) -> int:
+        entries = [part.entry for part in self._parts if part.entry]
         dates = _date_partitions(entries, [done.totals for done in written])
         groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for at, (entry, done) in enumerate(zip(entries, written, strict=True)):
             folder = _folder_of(entry, {*dates, *done.partitions} - self._partitions, done.user, done.partitions)
             # Which rows share a file is a part of their order. A format's lines have numbers of their own, and stay.
             alike = frozenset(done.target.schema) if run.order_key and not plans[at].has_lines else at
-            groups[folder, suffixes[at], alike].append(at)
+            groups[folder, done.path.name.partition(".")[2], alike].append(at)
         for folder in {folder for folder, _, _ in groups}:
             (root / folder).mkdir(parents=True, exist_ok=True)
         taken = Counter[str]()
         for (folder, _, _), (lead, *others) in groups.items():
-            whole = written[lead].totals
+            whole, first = written[lead].totals, written[lead].path
             if run.order_key:
                 for at in others:
                     whole.merge(written[at].totals)
                 whole.first_report = whole.first_report if plans[lead].has_lines else ()  # it shows the first row
-                members = [written[at] for at in (lead, *others)]
-                totals.unwritten |= self._merge(members, plans[lead], paths[lead], kinds[lead])
+                totals.unwritten |= write_merged([written[at] for at in (lead, *others)], plans[lead].geometry, first)
             stem = _counted(str(folder / _file_stem(whole)), taken, "-")
-            for path in scratch.glob(f"part{lead}.*") if kinds[lead].writes_by_path else [paths[lead]]:
+            for path in first.parent.glob(f"part{lead}.*") if written[lead].format.writes_by_path else [first]:
                 path.rename(root / (stem + path.name.removeprefix(f"part{lead}")))
         totals.filled |= dates
-        return totals, len(groups)
+        return len(groups)
 
 
 def _suffix(entry: Entry, plan: Plan, format: formats.Format) -> str:

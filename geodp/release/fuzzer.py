@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,17 @@ import pyarrow as pa
 from geodp.columns import Mask
 from geodp.noise.earliest import Earliest, Keys, slots
 from geodp.noise.policies import Knots, TrueRows
-from geodp.release.counting import ReportCounter
+from geodp.release.accounting import count_draws, count_output
 from geodp.release.gate import Reports
 from geodp.release.ids import IdColumn
 from geodp.release.order import SORT_KEY, sort_keys
-from geodp.release.output_form import OutputForm
 from geodp.release.plan import Plan, on_lines
 from geodp.release.run import Run
 from geodp.release.totals import Totals
 from geodp.release.valid_rows import ValidRows
+
+if TYPE_CHECKING:
+    from geodp.release.output_form import OutputForm
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Prepared(NamedTuple):
     knots: Knots | None = None
 
 
-def prepare(run: Run, plans: list[Plan], surveys: Iterable[Survey], *, apart: bool = False) -> list[Prepared]:
+def prepare(run: Run, plans: list[Plan], surveys: Iterable[Survey], apart: bool = False) -> list[Prepared]:
     """Settle the surveys of all inputs, which are made only if the run has a first pass.
 
     A recording has knots of its own, so that no other file changes its reports. Inputs that run `apart`, on other
@@ -67,12 +69,11 @@ class Fuzzer:
     """
 
     def __init__(
-        self, run: Run, plan: Plan, scope: str = "", prepared: Prepared | None = None, form: OutputForm | None = None
+        self, run: Run, plan: Plan, scope: str = "", prepared: Prepared | None = None, form: "OutputForm | None" = None
     ) -> None:
         self._run, self._plan, self._scope, self._prepared = run, plan, scope, prepared or Prepared()
-        self._form = form or OutputForm(plan.gate.pairs)
-        self.totals = Totals(crs=self._form.pairs[0].crs)
-        self._counter = ReportCounter(run, plan, self.totals)
+        self._form, self.pairs = form, (form or plan.gate).pairs
+        self.totals = Totals(crs=self.pairs[0].crs)
         self._others = {
             name: IdColumn(run.key, run.names_key, "user" if name == plan.columns.user else "value")
             for name in plan.gate.pseudonymized
@@ -98,18 +99,18 @@ class Fuzzer:
         true = self._true_rows(rows, 0 * rows.numbers if rows.row_ids else rows.numbers)
         noisy = [run.policy.reports(pair, run.key) for pair in true]
         reports = [self._after_steps(Reports(*drawn, None), pair) for drawn, pair in zip(noisy, true, strict=True)]
-        self._counter.draws(rows, noisy, reports)
-        if format := self._form.cannot_hold_missing:
+        count_draws(self.totals, run, self._plan, rows, noisy, reports)
+        if format := self._form and self._form.cannot_hold_missing:
             placed = ~np.isnan(reports[0].lat)
             rows = self._keep(rows, placed, f"rows without a position, which {format.upper()} cannot hold")
             reports = [Reports._make(None if part is None else part[placed] for part in pair) for pair in reports]
 
         pseudonyms = {name: column.look_up(rows.cells[name]).replaced() for name, column in self._others.items()}
         pseudonyms |= {self._plan.user: rows.users.replaced()} if self._plan.user else {}
-        placed_as = dict(zip(self._form.pairs, reports, strict=True))
+        placed_as = dict(zip(self.pairs, reports, strict=True))
         out = self._plan.gate.assemble(rows.cells, pseudonyms, placed_as, run.policy.decimals, run.policy.radius)
-        self._counter.output(rows, reports, out)
-        out = self._form.finish(out, rows.published_times)
+        count_output(self.totals, self._plan, rows, reports, out)
+        out = self._form.finish(out, rows.published_times) if self._form else out
         if run.order_key:
             keys, lines = sort_keys(run.order_key, *rows.positions[0], rows.numbers), on_lines(out, self._plan.geometry)
             out[SORT_KEY] = pa.array(keys if lines is None else np.where(lines, rows.numbers, keys))

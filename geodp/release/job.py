@@ -53,8 +53,6 @@ class Job(Settings):
         source, output, force, dry_run, scheduler
             As for `geodp.fuzz_file`.
         """
-        if self._record and self.policy == "independent" and str(output) == "-" and not dry_run:
-            raise UsageError("a job cannot take back rows on standard output that it has released before. Name a file.")
         paths, kind = _paths(source), FileRelease
         if len(paths) != 1 or is_folder(paths[0]):
             from geodp.release.folder_release import FolderRelease

@@ -3,7 +3,6 @@
 import json
 import os
 import tomllib
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,10 @@ from geodp import atomic_write, state
 from geodp.errors import DataError, UsageError, shown_path
 from geodp.noise.privacy import Privacy
 from geodp.release.facts import Facts
-from geodp.release.settings import FILE, NAMES, NUMBER, Settings
+from geodp.release.settings import FILE, FLAGS, NAMES, NUMBER, Settings
 
 VERSION = 1
 
-_SETTINGS = {one.name: one for one in fields(Settings) if one.metadata.get("takes") is not None}
 _HEAD = """\
 # A geodp job. Repeat it with: geodp fuzz IN -o OUT --job THIS_FILE
 # It holds no secret, so review it and commit it. Never commit its key file, and back that up.
@@ -29,7 +27,7 @@ def write(path: Path, job: Settings, plan: Facts, *, force: bool) -> None:
         raise UsageError("a job keeps its key, and --new-key forgets it. Leave one of them out.")
     atomic_write.check_output(path, force=True)
     key_file = Path(job.key_file or path.with_suffix(".key"))
-    values = {name: getattr(job, name) for name in _SETTINGS}
+    values = {name: getattr(job, name) for name in FLAGS}
     released = (*plan.kept, *plan.rounded, *plan.widened)
     values |= {"policy": plan.policy, "step": plan.step and f"{plan.step}s", "key_file": key_file, "strict": True}
     if not job.strict:  # the advice is taken once, so that no later batch changes the columns
@@ -40,9 +38,9 @@ def write(path: Path, job: Settings, plan: Facts, *, force: bool) -> None:
     lines += ["# The columns that are released. An input that would give others is refused."]
     lines += [f"columns = {_toml(plan._released_columns)}", ""]
     for name, value in values.items():
-        if value != _SETTINGS[name].default and value is not None:
+        if value != FLAGS[name].default and value is not None:
             lines += [
-                f"# {_SETTINGS[name].metadata['about'].split('. ')[0].rstrip('.')}.",
+                f"# {FLAGS[name].metadata['about'].split('. ')[0].rstrip('.')}.",
                 f"{name} = {_value(name, value, path)}",
                 "",
             ]
@@ -82,7 +80,7 @@ def _privacy_lines(privacy: Any) -> list[str]:
 
 
 def _value(name: str, value: Any, path: Path) -> str:
-    takes = _SETTINGS[name].metadata["takes"]
+    takes = FLAGS[name].metadata["takes"]
     if takes == FILE:
         if not isinstance(value := getattr(value, "_path", value), str | os.PathLike):
             raise UsageError(f"a job file can only name files. Save {name} to one, and give its path.")
@@ -118,9 +116,9 @@ def read(path: Path) -> dict[str, Any]:
         raise DataError(f"{name} is no whole job: it needs a version, columns, a policy and a key file. Restore it.")
     radius, epsilon, limit = (stored.pop(key, None) for key in ("radius", "epsilon", "limit"))
     for key, value in stored.items():
-        if key not in (*_SETTINGS, "columns"):
+        if key not in (*FLAGS, "columns"):
             raise DataError(f"{name}: {_toml(key)} is no setting of a job. Correct it, or remove it.")
-        takes = NAMES if key == "columns" else _SETTINGS[key].metadata["takes"]
+        takes = NAMES if key == "columns" else FLAGS[key].metadata["takes"]
         kinds = {NAMES: (list,), NUMBER: (int,), "": (bool,), FILE: (str,), "COL": (str,)}.get(takes, (str, int, float))
         if type(value) not in kinds:
             raise DataError(f"{name}: {key} has the wrong kind of value. Correct it.")

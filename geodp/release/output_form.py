@@ -1,27 +1,28 @@
-"""Which form the reports and the time take in an output format. This is decided from names and types alone."""
+"""How reports and times are written in a format with a geometry. This is decided from names and types alone."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from geodp.columns import Clock, Floats, Pair, check_clock, fixed_columns
+from geodp.columns import Clock, Floats, Pair, check_clock
+from geodp.crs import own_name
 from geodp.formats import Format
-from geodp.formats.model import Geometry, Source, Target, unique_name
+from geodp.formats.model import Geometry, Source, unique_name
 from geodp.release.plan import Plan
 from geodp.release.run import Run
 
 
 @dataclass(frozen=True)
 class OutputForm:
-    """How the rows of one input are written. By default, every column keeps its place and its notation."""
+    """How the rows of one input are written."""
 
     pairs: tuple[Pair, ...]  # the gate's pairs, each in the notation in which it is written
-    geometry: Geometry | None = None
-    clock: Clock | None = None  # written as one column of timestamps
-    track: str | None = None  # a column to add, which makes all rows one line
-    is_zoned: bool = True  # the times state their zone
-    cannot_hold_missing: str | None = None  # the name of a format that has no room for a row without a position
+    geometry: Geometry
+    clock: Clock | None  # written as one column of timestamps
+    track: str | None  # a column to add, which makes all rows one line
+    is_zoned: bool  # the times state their zone
+    cannot_hold_missing: str | None  # the name of a format that has no room for a row without a position
 
     def finish(self, out: dict[str, pa.Array], seconds: Floats | None) -> dict[str, pa.Array]:
         """Columns that have passed the gate, in this form. `seconds` are their published times."""
@@ -34,28 +35,14 @@ class OutputForm:
             out[self.track] = pa.array(np.ones(len(out[self.pairs[0].lat]), np.int8))
         return out
 
-    def target(self, run: Run, plan: Plan, source: Source, schema: pa.Schema) -> Target:
-        """What a writer needs to know of rows that have this `schema`."""
-        places = (fixed_columns(pair, run.policy.decimals) for pair in self.pairs)
-        return Target(
-            schema=schema,
-            fixed={name: decimals for columns in places for name, decimals in columns.items()},
-            geometry=self.geometry,
-            time=self.clock.columns[0] if self.clock else None,
-            user=plan.columns.user if plan.columns.user in schema.names else None,
-            dialect=source.dialect,
-        )
 
-
-def make_form(run: Run, plan: Plan, source: Source, format: Format) -> OutputForm:
+def make_form(run: Run, plan: Plan, source: Source, format: Format) -> OutputForm | None:
     """Make the first pair a format's geometry where it needs one, and the time its own where it has a place for it."""
     pairs, user, time = plan.gate.pairs, plan.columns.user, plan.columns.time
     first, names = pairs[0], [*plan.gate.columns, *(name for pair in pairs for name in (pair.lat, pair.lon))]
     own = source.geometry if source.geometry and first.lat in (source.geometry.lat, source.geometry.lon) else None
     if not (format.needs_geometry or (own and format.holds_crs and not source.is_track)):
-        return OutputForm(pairs)
-    from geodp.crs import own_name
-
+        return None
     lat, lon = (unique_name("lat", names), unique_name("lon", names)) if first.form else (first.lat, first.lon)
     keeps_crs = format.holds_crs and not own_name(first.crs)
     pair = Pair(lat, lon, first.crs, first.projected) if keeps_crs else Pair(lat, lon)
@@ -67,15 +54,8 @@ def make_form(run: Run, plan: Plan, source: Source, format: Format) -> OutputFor
         check_clock(source.schema.names, clock, None, source.name)
     track = None
     users_apart = plan.user is None or user in names or user == source.named_user  # else a line would join several
-    if (
-        clock
-        and not own
-        and plan.is_log
-        and plan.in_runs
-        and users_apart
-        and run.policy.for_tracks
-        and not run.order_key
-    ):
+    is_line = plan.is_log and plan.in_runs and users_apart and run.policy.for_tracks and not run.order_key
+    if clock and is_line and not own:
         track = None if user in names else unique_name("track", names)
         geometry = replace(geometry, track=track or user)
     return OutputForm(

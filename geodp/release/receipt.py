@@ -1,17 +1,15 @@
 """The receipt of a release: where it lies, how it is read, and what it says."""
 
-import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from geodp.atomic_write import RECEIPT
-from geodp.errors import DataError, UsageError, shown_path
 from geodp.release.claims import Calls, summarise
-from geodp.release.facts import VERSION, Facts
+from geodp.release.facts import Facts
 
 _OF_A_LAKE = ".geodp"  # ends the name of the folder, beside a partitioned table, that holds its receipts
 
@@ -78,22 +76,9 @@ class Receipt(Facts):
         receipt : path, mapping or Receipt
             Its file, or the JSON that the file holds.
         """
-        if isinstance(receipt, cls):
-            return receipt
-        if not isinstance(receipt, Mapping | str | os.PathLike):
-            raise UsageError("receipt must be a geodp.Receipt, the path of one, or the JSON that it holds.")
-        place = "" if isinstance(receipt, Mapping) else f"{shown_path(receipt)}: "
-        try:
-            stored = receipt if isinstance(receipt, Mapping) else json.loads(Path(receipt).read_bytes())
-            if stored["version"] <= VERSION:
-                found = cls._from_dict(stored)
-                found.to_json(), found.statement(), str(found)  # damage fails here, and not in the caller's hands
-                return found
-        except OSError as error:
-            raise DataError(f"{place}the receipt cannot be read ({error.strerror}). Check the path.") from None
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-            raise DataError(f"{place}the receipt is damaged. Restore it, or remove it and give the privacy.") from None
-        raise DataError(f"{place}the receipt is from a newer geodp. Upgrade geodp to read it.")
+        from geodp.release import stored_receipts
+
+        return receipt if isinstance(receipt, cls) else stored_receipts.read(cls, receipt)
 
     @classmethod
     def beside(cls, output: str | os.PathLike[str]) -> Self | None:
@@ -104,12 +89,26 @@ class Receipt(Facts):
         output : path
             The fuzzed file or folder. For a folder that holds several releases, their receipts are merged.
         """
+        from geodp.release import stored_receipts
+
         if str(output) == "-":
             return None
-        output = Path(output)
-        beside = (receipt_path(output), _named(output, RECEIPT))
-        paths = [path for path in beside if path.is_file()][:1] or _receipts_within(output)
+        own = _receipt_of(output := Path(output))
+        paths = [own] if own else stored_receipts.within(output, _receipt_of)
         return replace(cls.merge([*map(cls.load, paths)]), _release=output) if paths else None
+
+    @classmethod
+    def merge(cls, receipts: Sequence[Self]) -> Self:
+        """One receipt for several releases or batches, whose totals are upper bounds for all of them together.
+
+        Parameters
+        ----------
+        receipts : list of Receipt
+            They must have the same noise, as those of one `geodp.Job` do.
+        """
+        from geodp.release import stored_receipts
+
+        return stored_receipts.merge(receipts)
 
     def statement(self) -> str:
         """A page of Markdown to publish: what was done, what is proven and of what, and what is not protected."""
@@ -140,23 +139,5 @@ def receipt_path(output: Path) -> Path:
     return _named(_outside_its_lake(output), RECEIPT)
 
 
-def _receipts_within(folder: Path) -> list[Path]:
-    """The receipts of the releases that lie in a folder. Any other table in it is refused, as it may be true data."""
-    from geodp import formats
-
-    if not folder.is_dir():
-        return []
-    found: dict[Path, Path | None] = {}
-    for path in sorted(folder.rglob("*")):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if is_hidden or any(found.get(parent) for parent in path.parents):
-            continue
-        own = next((one for one in (receipt_path(path), _named(path, RECEIPT)) if one.is_file()), None)
-        if own or (path.is_file() and formats.is_readable(path)):
-            found[path] = own
-    receipts = list(filter(None, found.values()))
-    if receipts and (strays := [path for path, own in found.items() if own is None]):
-        raise DataError(
-            f"{shown_path(strays[0])} has no receipt, unlike the releases beside it. Move it out of the folder."
-        )
-    return receipts
+def _receipt_of(output: Path) -> Path | None:
+    return next((path for path in (receipt_path(output), _named(output, RECEIPT)) if path.is_file()), None)

@@ -11,7 +11,7 @@ from geodp.errors import DataError, PrivacyWarning
 from geodp.noise.keys import Key
 from geodp.noise.policies import Policy, make_policy
 from geodp.noise.privacy import Privacy
-from geodp.release.default_policy import Looks
+from geodp.release.default_policy import Look
 from geodp.release.facts import ASKED
 from geodp.release.order import are_close
 from geodp.release.plan import Plan, Planned
@@ -57,7 +57,7 @@ def make_run(
     planned: Iterable[Planned], job: Settings, inputs: Iterable[Any], *, is_dry: bool = False
 ) -> tuple[Run, list[Plan]]:
     """Decide what all inputs share, and give the warnings. `inputs` are the paths or the table: no layer may be one."""
-    plans, looks, close, cautions, sampled = [], Looks(), Samples(), dict[str, None](), []
+    plans, looks, close, cautions, sampled = [], Look(), Samples(), dict[str, None](), []
     for one in planned:
         plans.append(one.plan)
         looks.add(one.look)

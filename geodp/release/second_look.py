@@ -11,7 +11,7 @@ from geodp.errors import PrivacyWarning
 from geodp.noise import geodesy
 from geodp.noise.earliest import Keys
 from geodp.noise.policies import make_policy
-from geodp.noise.policies.trace import STRAYING, are_misplaced
+from geodp.noise.policies.law import STRAYING, are_misplaced
 from geodp.release.claims import REVISITED
 from geodp.release.default_policy import gathers_at_spots
 from geodp.release.facts import ASKED

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ class Settings:
     lat: Names = _setting(NAMES, "The latitude (or y) column, where names do not tell. Several give several pairs.", ())
     lon: Names = _setting(NAMES, "The longitude (or x) column, one for each latitude.", ())
     crs: Any = _setting("CRS", "The coordinates' system, such as EPSG:25832, gcj02 or bd09. The default is WGS 84.")
-    user: str | None = _setting("COL", "The column that says whose position it is. Its ids become pseudonyms.")
+    user: str | None = _setting("COL", "The column that says whose position it is.")
     user_from: str | None = _setting(USER_SOURCES, "Take the user from each file's name, or from its first folder.")
     one_user: bool = _setting("", "All rows are one person's.", False)
     time: str | None = _setting("COL", "The time column.")
@@ -149,6 +149,9 @@ class Settings:
         names = ("crowd", "population", "population_crs", "population_cell", "inside", "inside_crs")
         given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         return given | ({"spread": True} if self.spread else {})
+
+
+FLAGS = {one.name: one for one in fields(Settings) if one.metadata.get("takes") is not None}  # a job file has these too
 
 
 def flag(name: str) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from geodp import formats
-from geodp.formats.model import Geometry, Target
+from geodp.formats.model import Geometry
 from geodp.release.order import SORT_KEY
 from geodp.release.plan import on_lines
 
@@ -32,11 +33,10 @@ def spill(batches: Iterable[pa.RecordBatch], stem: Path) -> list[Path]:
     return paths
 
 
-def write_merged(
-    pieces: Sequence[Path], geometry: Geometry | None, path: Path, format: formats.Format, target: Target
-) -> set[str]:
-    """Write spilled rows as one file. Give the columns that its format cannot hold."""
-    return formats.write(path, format, target, filter(len, _renumbered(_merged(pieces), geometry)))
+def write_merged(inputs: Sequence[Any], geometry: Geometry | None, path: Path) -> set[str]:
+    """Write the spilled rows of some `Written` inputs as one file. Give the columns that its format cannot hold."""
+    rows = _renumbered(_merged([piece for written in inputs for piece in written.spilled]), geometry)
+    return formats.write(path, inputs[0].format, inputs[0].target, filter(len, rows))
 
 
 def _merged(paths: Sequence[Path]) -> Iterator[pa.RecordBatch]:

@@ -1,4 +1,4 @@
-"""A privacy statement in Markdown, made from a receipt."""
+"""All that a receipt says: as a privacy statement in Markdown, and as lines for a terminal."""
 
 import hashlib
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from geodp.atomic_write import RECEIPT
-from geodp.release.claims import SHUFFLED, claims, column_fates, sentence
+from geodp.release.claims import SHUFFLED, claims, sentence, skipped_rows
 from geodp.release.facts import Facts
 from geodp.units import format_distance, format_period, plural, round_up
 
@@ -25,6 +25,29 @@ def write_statement(receipt: Facts, release: Path | None) -> str:
         sections["The files"] = _files(release)
     pages = (f"## {title}\n\n" + "\n\n".join(paragraphs) for title, paragraphs in sections.items())
     return "\n\n".join(["# Privacy statement", *pages]) + "\n"
+
+
+def details(receipt: Facts) -> Iterator[str]:
+    """All that the short summary leaves out."""
+    wording = claims(receipt)
+    yield f"Noise: {receipt.policy}, because {receipt.policy_reason}. {wording.method}"
+    yield from (f"For {unit}: {text}" for unit, text in wording.proven.items())
+    yield from (f"Risk: {text}" for text in wording.risks)
+    if skipped := skipped_rows(receipt, len(receipt.skipped)):
+        yield skipped
+    if receipt.omitted:
+        yield f"Not carried over: {', '.join(receipt.omitted)}."
+
+
+def column_fates(receipt: Facts) -> dict[str, str]:
+    """Every column, and what becomes of it."""
+    fates = {name: "fuzzed" if receipt._policy.adds_noise else "exact" for pair in receipt.pairs for name in pair}
+    fates |= dict.fromkeys(receipt.kept, "released as it is")
+    fates |= dict.fromkeys(receipt.free_text, "released as it is: free text that nobody read")
+    fates |= dict.fromkeys(receipt.rounded, f"rounded down to {format_period(receipt.round_time or 1)}")
+    fates |= dict.fromkeys(receipt.widened, "widened to cover the noise")
+    fates |= dict.fromkeys(receipt.pseudonymized, "replaced by pseudonyms")
+    return fates | {name: f"left out: {why}" for name, why in receipt.dropped.items()}
 
 
 def _text(text: object) -> str:

@@ -12,47 +12,9 @@ from geodp.noise.earliest import Keys, rising_order, run_starts
 
 EXACT_UP_TO = 1 << 20  # keys; past it, each count becomes an upper bound
 
-_NONE: tuple[Keys, Keys] = np.empty(0, np.int64), np.empty(0, np.int64)
+Piece = tuple[Keys, Keys]  # keys and their values
 
-
-class _Pairs:
-    """Keys with a value each. New ones are gathered in pieces, and join the settled ones when there are many."""
-
-    def __init__(self) -> None:
-        self.settled = _NONE  # distinct keys in rising order
-        self.pieces: list[tuple[Keys, Keys]] = []
-        self._fresh = 0
-
-    def add(self, keys: Keys, values: Keys) -> None:
-        if keys.size:
-            self.pieces.append((keys, values))
-            self._fresh += keys.size
-        if self._fresh > EXACT_UP_TO // 2 or len(self.pieces) > 1000:
-            self._settle()
-
-    def _add_all(self, other: "_Pairs") -> None:
-        if self.settled[0].size:
-            self.add(*other.settled)
-        else:
-            self.settled = other.settled
-        for piece in other.pieces:
-            self.add(*piece)
-
-    def _take_sorted(self) -> tuple[Keys, Keys, NDArray[np.intp]]:
-        """All keys and values in the order of the keys, and where each run of equal keys starts."""
-        (keys, values), pieces = self.settled, self.pieces
-        self.settled, self.pieces, self._fresh = _NONE, [], 0
-        if pieces:
-            new, theirs = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-            del pieces
-            order = rising_order(new)
-            keys, values = np.concatenate([keys, new.take(order)]), np.concatenate([values, theirs.take(order)])
-            order = keys.argsort(kind="stable")  # it only has to merge two sorted runs
-            keys, values = keys.take(order), values.take(order)
-        return keys, values, run_starts(keys)
-
-    def _settle(self) -> None:
-        raise NotImplementedError
+_NONE: Piece = np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 def mix(first: NDArray[Any], second: NDArray[Any]) -> Keys:
@@ -66,74 +28,64 @@ def mix(first: NDArray[Any], second: NDArray[Any]) -> Keys:
     return x.view(np.int64)
 
 
-class Sums(_Pairs):
+class Sums:
     """The largest sum of any one key. With too many keys they share counters, which can only raise it."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.shared: Keys | None = None
+        self.pieces: list[Piece] = []
         self.at_least = 0
+        self._shared: Keys | None = None
+        self._fresh = 0
 
-    def _settle(self) -> None:
-        keys, values, starts = self._take_sorted()
-        keys, values = keys.take(starts), np.add.reduceat(values, starts)
-        self.at_least = max(self.at_least, int(values.max(initial=0)))
-        if self.shared is None and keys.size <= EXACT_UP_TO:
-            self.settled = keys, values
-            return
-        if self.shared is None:
-            self.shared = np.zeros(EXACT_UP_TO, np.int64)
-        np.add.at(self.shared, keys % self.shared.size, values)
+    def add(self, keys: Keys, values: Keys) -> None:
+        self.pieces.append((keys, values))
+        self._fresh += keys.size
+        if self._fresh > EXACT_UP_TO // 2 or len(self.pieces) > 1000:
+            self._settle()
 
     def merge(self, other: Self) -> None:
         self.at_least = max(self.at_least, other.at_least)
-        if other.shared is not None:
-            self.shared = other.shared + (0 if self.shared is None else self.shared)
-        self._add_all(other)
+        if other._shared is not None:
+            self._shared = other._shared + (0 if self._shared is None else self._shared)
+        for piece in other.pieces:
+            self.add(*piece)
 
     def largest(self) -> tuple[int, bool]:
-        """The largest sum, and whether it is exact."""
+        """The result, and whether it is exact."""
         self._settle()
-        sums = self.settled[1] if self.shared is None else self.shared
-        return int(sums.max(initial=0)), self.shared is None
+        return (self.at_least, True) if self._shared is None else (int(self._shared.max()), False)
+
+    def _settle(self) -> None:
+        keys, values = (np.concatenate(arrays) for arrays in zip(_NONE, *self.pieces, strict=True))
+        self.pieces, self._fresh = [], 0
+        order = rising_order(keys)
+        keys, values = keys.take(order), values.take(order)
+        starts = run_starts(keys)
+        piece, (owners, sums) = self._combine(keys.take(starts), values, starts)
+        self.at_least = max(self.at_least, int(sums.max(initial=0)))
+        if self._shared is None and starts.size <= EXACT_UP_TO:
+            self.pieces.append(piece)
+            return
+        if self._shared is None:
+            self._shared = np.zeros(EXACT_UP_TO, np.int64)
+        np.add.at(self._shared, owners % EXACT_UP_TO, sums)
+
+    def _combine(self, keys: Keys, values: Keys, starts: NDArray[np.intp]) -> tuple[Piece, Piece]:
+        """The distinct keys with one value each, from their runs of values; and the sums that are asked for."""
+        piece = keys, np.add.reduceat(values, starts)
+        return piece, piece
 
 
-class Distinct(_Pairs):
+class Distinct(Sums):
     """The most distinct keys that any one owner has; add keys with their owners as values.
 
     With too many keys, it counts them and forgets them. One that comes again is counted again, which can only
     raise the result.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.forgotten = Sums()
-        self.at_least = 0
-        self.rounds = 0
-
-    def _settle(self, finish: bool = False) -> None:
-        keys, owners, starts = self._take_sorted()
-        keys, owners = keys.take(starts), owners.take(starts)
-        if keys.size <= EXACT_UP_TO and not finish:
-            self.settled = keys, owners
-        elif keys.size:
-            owners.sort()
-            starts = run_starts(owners)
-            counts = np.diff(starts, append=owners.size)
-            self.forgotten.add(owners.take(starts), counts)
-            self.at_least = max(self.at_least, int(counts.max()))
-            self.rounds += 1
-
-    def merge(self, other: Self) -> None:
-        self.forgotten.merge(other.forgotten)
-        self.at_least = max(self.at_least, other.at_least)
-        self.rounds += other.rounds
-        self._add_all(other)
-
-    def largest(self) -> tuple[int, bool]:
-        """The largest number of distinct keys, and whether it is exact."""
-        self._settle(finish=True)
-        return (self.at_least, True) if self.rounds <= 1 else (self.forgotten.largest()[0], False)
+    def _combine(self, keys: Keys, values: Keys, starts: NDArray[np.intp]) -> tuple[Piece, Piece]:
+        owners = values.take(starts)
+        return (keys, owners), np.unique(owners, return_counts=True)
 
 
 class Lowest:

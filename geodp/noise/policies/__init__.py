@@ -65,7 +65,7 @@ def stored_policy(name: str, bounds: Mapping[str, Any], decimals: int | None, st
             return trace
         from geodp.noise.policies.gaussian import GaussianTrace
 
-        return GaussianTrace(privacy, trace.decimals, trace.step or 0, dict(bounds))
+        return GaussianTrace(privacy, trace.decimals, dict(bounds), trace.step or 0)
     noise = None if bounds["epsilon"] is None else Privacy(bounds["epsilon"], bounds["limit_m"])
     return make_policy(noise, name, decimals, step)
 

@@ -27,8 +27,8 @@ class GaussianTrace(Policy):
 
     privacy: Privacy
     decimals: int
-    step: int
     stored: dict[str, Any] = field(hash=False)  # the receipt's "privacy" object
+    step: int
 
     def reports(self, rows: TrueRows, key: Key) -> NoReturn:
         raise UsageError("this receipt is of Gaussian noise, which geodp no longer draws. Fuzz the data again.")

@@ -183,3 +183,28 @@ class Law(ABC):
         within = within or telling_distance(self.privacy)
         same = round_down(one_cell_chance(within, SCATTER, self.cell))
         return {"within_m": within, "scatter_m": SCATTER, "identical": same, "guess_error": same / 2}
+
+
+STRAYING = (
+    "many reports lie far from their positions, since one user's rows are far apart at nearly the same time. "
+    "Check the user and the time, or leave --policy out."
+)
+
+_TOP_SPEED = 40  # metres a second, at which a row may have moved on from its knot
+_STRAY_SHARE = 0.02
+
+
+def count_strays(
+    true: tuple[Any, Any], reports: tuple[Any, Any], times: Any, radius: float, step: int
+) -> tuple[int, int]:
+    """In a sample of rows on a line: how many have a report too far off for one mover, and how many there are."""
+    at = slice(None, None, 1 + times.size // 4_096)
+    (lat, lon), (north, east) = ((axis[at] for axis in pair) for pair in (true, reports))
+    degrees = np.hypot(north - lat, ((east - lon + 180) % 360 - 180) * np.cos(np.radians(lat)))
+    excess = degrees * geodesy.LONGEST_DEGREE - (2 * radius + _TOP_SPEED * (times[at] % step))
+    return int(np.count_nonzero(excess > 0)), int(np.count_nonzero(np.isfinite(excess)))
+
+
+def are_misplaced(strayed: int, checked: int) -> bool:
+    """Whether the rows are not one mover's after all. A few wild fixes prove nothing."""
+    return strayed > min(_STRAY_SHARE * checked + 4, checked / 3)

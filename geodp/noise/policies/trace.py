@@ -27,14 +27,8 @@ from geodp.noise.privacy import Privacy
 CELL_PER_RADIUS = 1.3
 EPSILON_TIMES_RADIUS = 8.5  # 8.47 puts 95% within the radius where the cubes stand on a corner, which is the worst
 SETTLING_STEPS = 8
-STRAYING = (
-    "many reports lie far from their positions, since one user's rows are far apart at nearly the same time. "
-    "Check the user and the time, or leave --policy out."
-)
 
 _RADIUS_PER_MINUTE = 250.0  # metres: the default step is about the time that a run takes to cross the radius
-_TOP_SPEED = 40  # metres a second, at which a row may have moved on from its knot
-_STRAY_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -183,22 +177,6 @@ def settle(slot: Keys, cells: NDArray[np.int32]) -> None:
     for ahead in range(1, SETTLING_STEPS + 1):
         last = last[back[last] > ahead]
         cells[:, last + ahead] = cells[:, last]
-
-
-def count_strays(
-    true: tuple[Any, Any], reports: tuple[Any, Any], times: Any, radius: float, step: int
-) -> tuple[int, int]:
-    """In a sample of rows on a line: how many have a report too far off for one mover, and how many there are."""
-    at = slice(None, None, 1 + times.size // 4_096)
-    (lat, lon), (north, east) = ((axis[at] for axis in pair) for pair in (true, reports))
-    degrees = np.hypot(north - lat, ((east - lon + 180) % 360 - 180) * np.cos(np.radians(lat)))
-    excess = degrees * geodesy.LONGEST_DEGREE - (2 * radius + _TOP_SPEED * (times[at] % step))
-    return int(np.count_nonzero(excess > 0)), int(np.count_nonzero(np.isfinite(excess)))
-
-
-def are_misplaced(strayed: int, checked: int) -> bool:
-    """Whether the rows are not one mover's after all. A few wild fixes prove nothing."""
-    return strayed > min(_STRAY_SHARE * checked + 4, checked / 3)
 
 
 def _is_near(steps: Keys) -> NDArray[np.bool_]:
