@@ -25,6 +25,7 @@ _CROWDED_SHARE = 0.025  # of the rows. It is under 0.005 for a city's events, an
 _NEARLY_ALL = 0.9
 _PROBES = 400
 _MOST_POINTS = 60_000  # of all inputs together
+_OPENING = 3  # rows. Two inputs that agree in these to 10 m hold the same table
 _PAUSE = 3_600  # seconds without a row, after which a recording starts
 _ONE_SPOT = 150  # metres
 
@@ -36,16 +37,18 @@ class Look:
     why_log: str | None = None  # why they are people's logs, if they are
     is_route: bool = False  # they have times, so that `trace` can join them into lines
     repeats: bool = False  # a user has several rows, or may have later on
-    is_path: bool = False  # they go in short steps
+    is_path: bool = False  # they go in short steps, or begin as another input's do
     is_round: bool = False  # in time order they go in short steps from one user to the next, as a survey does
     points: list[Floats] = field(default_factory=list, repr=False)  # true, Earth-centred, by pair; unless they are logs
     starts: list[Floats] = field(default_factory=list, repr=False)  # of recordings, by input: x, y, z and the user
+    openings: set[bytes] = field(default_factory=set, repr=False)  # the first positions of each input
 
     def add(self, other: "Look") -> None:
         self.why_log = self.why_log or other.why_log
         self.repeats |= other.repeats or bool(self.starts)  # a user may come back in another input
         self.is_route |= other.is_route
-        self.is_path |= other.is_path
+        self.is_path |= other.is_path or not self.openings.isdisjoint(other.openings)  # one table in two formats
+        self.openings |= other.openings
         if not self.points or self.points[0].shape[1] < _MOST_POINTS:
             both = zip_longest(self.points, other.points, fillvalue=np.empty((3, 0)))
             self.points = [np.hstack(pair) for pair in both]
@@ -96,7 +99,9 @@ def look_at(found: Found, pairs: Sequence[Positions], users: Keys, times: Floats
     starts = np.flatnonzero(starts[: placed.size] & bool(is_route or source.is_track))[:_PROBES]
     others = (np.array(geodesy.to_ecef(*(axis[~np.isnan(axis)] for axis in pair[:2]))) for pair in pairs[1:])
     points, is_path = [] if why_log else [xyz, *others], is_near and placed.size > _FEW_ROWS
-    return Look(why_log, is_route, repeats, is_path, is_round, points, [np.vstack([xyz[:, starts], users[starts]])])
+    openings = {(xyz[:, :_OPENING] // 10).tobytes()} if placed.size >= _OPENING else set()
+    of_recordings = [np.vstack([xyz[:, starts], users[starts]])]
+    return Look(why_log, is_route, repeats, is_path, is_round, points, of_recordings, openings)
 
 
 def policy_for(found: Found, privacy: Privacy) -> str:
