@@ -2,9 +2,12 @@
 
 import re
 import sys
+import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import takewhile
 from typing import Any
 
 DEGREES_IN_NAME = re.compile(r"(?<![\d.:])\d{1,3}[.,]\d{3,}(?![\d.]*\d)")
@@ -58,6 +61,13 @@ class GeodpWarning(UserWarning):
 
 class PrivacyWarning(GeodpWarning):
     """The result is as promised, but probably protects less than the caller thinks."""
+
+
+def warn(text: str, category: type[GeodpWarning] = PrivacyWarning) -> None:
+    """Give a warning that points at the caller's own line: the first outside geodp."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = takewhile(lambda name: name.partition(".")[0] in ("geodp", "contextlib", "functools"), modules)
+    warnings.warn(text, category, stacklevel=len(list(ours)) + 1)
 
 
 def shown_path(path: object) -> str:

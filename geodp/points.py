@@ -1,6 +1,5 @@
 """`fuzz` and `fuzz_geometry`: positions in arrays in, reports out."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geodp import state
-from geodp.errors import DataError, PrivacyWarning, UsageError
+from geodp.errors import DataError, UsageError, warn
 from geodp.ground import SEVERAL_IN_A_CROWD, check_emptied, make_steps
 from geodp.noise import geodesy, pseudonyms
 from geodp.noise.blocks import Floats
@@ -144,7 +143,7 @@ def fuzz(
     if rows.published_times is not None and noise.step:
         strays = count_strays((rows.lat, rows.lon), reports, rows.published_times, noise.radius, noise.step)
         if are_misplaced(*strays) and policy:
-            warnings.warn(STRAYING, PrivacyWarning, stacklevel=2)
+            warn(STRAYING)
         elif are_misplaced(*strays):
             reports = noise.reports(replace(rows, published_times=None), key)
 
@@ -156,7 +155,7 @@ def fuzz(
             *reports, rows.draws(key, noise.shares_draws and user is not None) if spread else None
         )
         placed = int(np.count_nonzero(~np.isnan(moved[0])))
-        check_emptied(action, int(np.count_nonzero(~np.isnan(reports[0]))) - placed, placed, stacklevel=3)
+        check_emptied(action, int(np.count_nonzero(~np.isnan(reports[0]))) - placed, placed)
         reports, radius = (moved[0], moved[1]), radius if own is None else _shaped(own, lats)
     return Fuzzed(lat=_shaped(reports[0], lats), lon=_shaped(reports[1], lats), radius=radius)
 
@@ -172,7 +171,7 @@ def _is_point(value: object, bound: float) -> bool:
 def _true_rows(lat: Floats, lon: Floats, user: Any, key: Key) -> TrueRows:
     codes, spellings = pseudonyms.factorize(user) if np.ndim(user) else (np.zeros(lat.size, np.intp), [user])
     for text in pseudonyms.spelling_warnings(spellings) if len(spellings) > 1 else ():
-        warnings.warn(text, PrivacyWarning, stacklevel=3)
+        warn(text)
     tags = pseudonyms.tags(key, "user", map(pseudonyms.canonical_id, spellings))
     return TrueRows(lat=lat, lon=lon, user_tags=tags, users=codes, scope=("array",), numbers=np.arange(lat.size))
 

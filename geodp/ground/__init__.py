@@ -1,11 +1,10 @@
 """Steps that act on reports by what is publicly known of the ground. None sees a position, so ε is untouched."""
 
 import threading
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from geodp.errors import DataError, GeodpWarning, UsageError
+from geodp.errors import DataError, GeodpWarning, UsageError, warn
 from geodp.noise.blocks import Floats
 from geodp.noise.keys import Words
 from geodp.noise.policies import Policy
@@ -147,9 +146,9 @@ def rebuild_cells(
     return cells
 
 
-def check_emptied(step: Step, emptied: int, placed: int, stacklevel: int) -> None:
+def check_emptied(step: Step, emptied: int, placed: int) -> None:
     """Warn of the reports that a step left empty, or raise `DataError` if it `placed` hardly any."""
     if emptied > _NEARLY_ALL * (emptied + placed):
         raise DataError(f"nearly all reports {step.emptied}. Check that it covers the data, and its CRS.")
     if emptied:
-        warnings.warn(f"{plural(emptied, 'report')} {step.emptied}: left empty.", GeodpWarning, stacklevel=stacklevel)
+        warn(f"{plural(emptied, 'report')} {step.emptied}: left empty.", GeodpWarning)

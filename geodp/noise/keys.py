@@ -8,7 +8,6 @@ import hashlib
 import hmac
 import os
 import re
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +17,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from geodp.atomic_write import PARTIAL
-from geodp.errors import DataError, PrivacyWarning, UsageError, shown_path
+from geodp.errors import DataError, UsageError, shown_path, warn
 
 Words = NDArray[np.int64]  # shape (n, 2): 128 bits to a row
 
@@ -83,9 +82,7 @@ class Key:
                 f"{shown_path(path)}: this is not a geodp key file, or it is damaged. Restore it from a backup."
             )
         if os.name == "posix" and mode & 0o044:
-            warnings.warn(
-                f"others can read the key file {shown_path(path)}. Run chmod 600 on it.", PrivacyWarning, stacklevel=2
-            )
+            warn(f"others can read the key file {shown_path(path)}. Run chmod 600 on it.")
         return key
 
     def save(self, path: str | os.PathLike[str]) -> None:

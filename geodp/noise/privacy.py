@@ -1,11 +1,10 @@
 """The calculator: between a circle's radius and a guarantee. docs/guarantee.md derives each formula."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Self
 
-from geodp.errors import PrivacyWarning, UsageError
+from geodp.errors import UsageError, warn
 from geodp.noise import distribution
 from geodp.units import format_distance, format_odds, format_share, parse_count, parse_distance, parse_number
 
@@ -293,7 +292,7 @@ def small_noise_problem(privacy: Privacy) -> str | None:
 
 def warn_if_small(privacy: Privacy) -> None:
     if problem := small_noise_problem(privacy):
-        warnings.warn(problem, PrivacyWarning, stacklevel=3)
+        warn(problem)
 
 
 def telling_distance(privacy: Privacy) -> float:

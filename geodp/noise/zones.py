@@ -8,7 +8,6 @@ docs/routes.md has the proof and the file's format.
 import json
 import math
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from numpy.typing import NDArray
 
 from geodp import atomic_write
 from geodp.crs import to_wgs84
-from geodp.errors import DataError, PrivacyWarning, RefusedError, UsageError, shown_path
+from geodp.errors import DataError, RefusedError, UsageError, shown_path, warn
 from geodp.noise import geodesy
 from geodp.noise.blocks import Floats
 from geodp.noise.policies.independent import Independent
@@ -127,11 +126,9 @@ class Zones:
                 )
             zones[near[0]] = zone = zones[near[0]].shared_with(users)
         if zone.radius < reach + MARGIN:
-            warnings.warn(
+            warn(
                 f"zone {near[0] + 1} is shared as it is, and hides {format_distance(zone.radius)}, not the "
-                f"{format_distance(reach + MARGIN)} of a new one. `geodp zone widen` hides more.",
-                PrivacyWarning,
-                stacklevel=2,
+                f"{format_distance(reach + MARGIN)} of a new one. `geodp zone widen` hides more."
             )
         return zone
 

@@ -1,6 +1,5 @@
 """What the reports add to the totals, and from the totals to the receipt."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import reduce
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from geodp.columns import DAY, Floats, holds_coordinate, label, names_person, user_rank, words
-from geodp.errors import DataError, GeodpWarning, PrivacyWarning
+from geodp.errors import DataError, GeodpWarning, warn
 from geodp.noise.earliest import run_starts, slots
 from geodp.noise.geodesy import place_number
 from geodp.noise.keys import keyed_function
@@ -24,8 +23,6 @@ from geodp.release.run import ONE_MORE_USER, Run
 from geodp.release.totals import Lowest, Totals, mix, utc
 from geodp.release.valid_rows import ValidRows
 from geodp.units import plural
-
-_CALLER = 6  # frames up from a warning
 
 
 def count_draws(
@@ -156,15 +153,14 @@ def make_receipt(run: Run, plans: Sequence[Plan], totals: Totals, zones: Any, is
         worst_is_exact=exact and daily_exact,
         _starts_at_home=run.starts_at_home,
     )
-    risks = crowd_risks(receipt)
+    for risk in crowd_risks(receipt):
+        warn(risk)
     if receipt.shuffled and receipt.rows:
-        risks.append(f"{SHUFFLED} Do not line them up with the input. --keep-order keeps the order.")
-    risks += ["the order of the rows tells where they are, and --keep-order keeps it."] * receipt.order_leaks
-    risks += ["the CRS has no EPSG code. If its origin was picked from the data, the output gives that away."] * (
-        receipt.input_crs == "custom"
-    )
-    for risk in risks:
-        warnings.warn(risk, PrivacyWarning, stacklevel=_CALLER - 1)
+        warn(f"{SHUFFLED} Do not line them up with the input. --keep-order keeps the order.")
+    if receipt.order_leaks:
+        warn("the order of the rows tells where they are, and --keep-order keeps it.")
+    if receipt.input_crs == "custom":
+        warn("the CRS has no EPSG code. If its origin was picked from the data, the output gives that away.")
     return receipt
 
 
@@ -182,13 +178,12 @@ def _check(run: Run, totals: Totals, *, is_named: bool, per_row: int) -> None:
     for counts, message in ((totals.spellings, MERGED_USERS), (totals.look_alikes, SPLIT_USERS)):
         counts.largest()
         if counts.at_least > 1:
-            warnings.warn(message, PrivacyWarning, stacklevel=_CALLER)
+            warn(message)
     if totals.nameless:
-        message = f"the user is empty in {plural(totals.nameless, 'row')}. {ONE_MORE_USER}"
-        warnings.warn(message, PrivacyWarning, stacklevel=_CALLER)
+        warn(f"the user is empty in {plural(totals.nameless, 'row')}. {ONE_MORE_USER}")
     if totals.unread_times:
         message = f"{plural(totals.unread_times, 'cell')} of the time column cannot be read as a time: left empty."
-        warnings.warn(message, GeodpWarning, stacklevel=_CALLER)
+        warn(message, GeodpWarning)
 
 
 def _kind_of(user: str | None) -> str:
@@ -205,7 +200,7 @@ def _step_facts(run: Run, totals: Totals) -> dict[str, Any]:
         from geodp.ground import check_emptied
 
         facts, emptied = step.facts(), totals.emptied[number]
-        check_emptied(step, emptied, totals.reports, stacklevel=_CALLER + 1)
+        check_emptied(step, emptied, totals.reports)
         found[facts.pop("step")] = facts | {"moved": totals.moved[number], "left_empty": emptied}
     return found
 

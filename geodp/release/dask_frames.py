@@ -1,7 +1,6 @@
 """`fuzz_table` for a Dask DataFrame: each partition takes the same path as a pandas frame."""
 
 import hashlib
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 from dask.dataframe.utils import clear_known_categories
 
 from geodp.columns import SAMPLE_ROWS
-from geodp.errors import DataError, GeodpError, PrivacyWarning, UsageError
+from geodp.errors import DataError, GeodpError, UsageError, warn
 from geodp.formats.dataframes import counts_rows, open_table
 from geodp.release.accounting import make_receipt
 from geodp.release.cluster import Sealed
@@ -44,7 +43,7 @@ def release_partitions(job: Settings, table: Any) -> tuple[Any, Receipt, Totals]
         reader = replace(reader, zones=zones.for_all_like(reader.open(sample).table.source()))
         zones.check_use(lambda typo: (_checked(_task(reader.zone_use, part, typo).compute()) for part in partitions))
         sample = _sample([_task(reader.outside_zones, part) for part in partitions])
-        warnings.warn(_UNEVEN, PrivacyWarning, stacklevel=4)
+        warn(_UNEVEN)
     run, (plan,) = make_run([reader.open(sample).plan()], job, [sample])
     plan = replace(plan, is_recording=False, is_long=True)
     if job._every or (run.policy.follows_rows and plan.row_id is None):

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from geodp import formats
-from geodp.errors import DataError, GeodpWarning, UsageError, shown_path
+from geodp.errors import DataError, GeodpWarning, UsageError, shown_path, warn
 from geodp.formats import folders
 from geodp.formats.folders import Entry
 from geodp.release.files import FileRelease
@@ -62,7 +61,7 @@ class FolderRelease(FileRelease):
             names = [shown_path(path) for path in sorted(others)]
             lacking = "outside the zones" if self._zones else "that geodp reads"
             message = f"passed over {plural(len(names), 'file')} with no positions {lacking}: {listed(names, 5)}."
-            warnings.warn(message, GeodpWarning, stacklevel=6)
+            warn(message, GeodpWarning)
             self._skipped["files without positions"] = 0 if self._zones else len(names)  # one may lie inside a zone
 
     def _get_ready(self, run: Run) -> None:

@@ -3,7 +3,6 @@
 This comes before all else, so the plan, the output and the receipt depend on the kept rows alone.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -29,7 +28,7 @@ from geodp.columns import (
     vocabulary,
     words,
 )
-from geodp.errors import DataError, GeodpWarning
+from geodp.errors import DataError, GeodpWarning, warn
 from geodp.formats.limits import CHUNK_ROWS
 from geodp.formats.model import Chunk, Geometry, Source
 from geodp.noise.privacy import Privacy
@@ -135,9 +134,7 @@ class ZoneFilter:
             decoded = [plain(column) if pa.types.is_dictionary(column.type) else column for column in cells]
             yield Chunk(pa.record_batch(decoded, schema=schema), np.asarray(chunk.places, np.int64)[keep])  # type: ignore[arg-type]
         if left := sorted({*source.omitted, *+source.skipped}):
-            warnings.warn(
-                f"left out of the release, and not listed in its receipt: {listed(left)}.", GeodpWarning, stacklevel=2
-            )
+            warn(f"left out of the release, and not listed in its receipt: {listed(left)}.", GeodpWarning)
 
     def telling_columns(self, found: Found, gate: Gate, row_id: str | None) -> dict[str, str]:
         """The columns that would undo the zones, and so go even if they are named.

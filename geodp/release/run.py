@@ -1,13 +1,12 @@
 """What all inputs of a release share: the policy, the keys, the zones, and whether rows are shuffled."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from geodp import state
-from geodp.errors import DataError, PrivacyWarning
+from geodp.errors import DataError, warn
 from geodp.noise.keys import Key
 from geodp.noise.policies import Policy, make_policy
 from geodp.noise.privacy import Privacy
@@ -82,7 +81,7 @@ def make_run(
     if 0 < (nameless := sum(plan.user is None for plan in plans)) < len(plans):
         cautions[f"no user is named in {plural(nameless, 'file')}. {ONE_MORE_USER}"] = None
     for text in cautions:
-        warnings.warn(text, PrivacyWarning, stacklevel=5)
+        warn(text)
 
     fresh = job._key or Key.generate()
     at_home = job.zones is None and looks.start_at_one_spot()

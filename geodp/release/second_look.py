@@ -1,13 +1,12 @@
 """What only the whole of the inputs shows. If their first rows misled, the output is thrown away and made again."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from geodp.columns import Floats, Mask
-from geodp.errors import PrivacyWarning
+from geodp.errors import warn
 from geodp.noise import geodesy
 from geodp.noise.earliest import Keys
 from geodp.noise.policies import make_policy
@@ -56,7 +55,7 @@ def reconsider(run: Run, plans: list[Plan], each: Sequence[Totals], whole: Total
     everywhere = are_misplaced(whole.strayed, whole.checked)
     if any(astray := [done.strayed if everywhere else are_misplaced(done.strayed, done.checked) for done in each]):
         if run.reason == ASKED and run.job._columns is None:
-            warnings.warn(STRAYING, PrivacyWarning, stacklevel=6)
+            warn(STRAYING)
         else:
             revised = [
                 replace(plan, is_route=plan.is_route and not bad) for plan, bad in zip(plans, astray, strict=True)

@@ -1,11 +1,10 @@
 """Zones fail closed: a run stops if they do not fit its data, as after a slip in a place or a user's id."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from geodp.errors import DataError, PrivacyWarning
+from geodp.errors import DataError, warn
 from geodp.formats.model import Source
 from geodp.noise.pseudonyms import folded_id
 from geodp.release.outside_zones import ZoneFilter
@@ -70,4 +69,4 @@ class CheckedZones(ZoneFilter):
         )
         if wrong:
             raise DataError(f"{problem} {unless}")
-        warnings.warn(problem, PrivacyWarning, stacklevel=2)
+        warn(problem)

@@ -96,6 +96,8 @@ def test_rows_that_were_released_get_no_second_report(saved):
     pd.concat([month(2), month(1)[5:8]]).to_json("again.jsonl", orient="records", lines=True)
     result = saved("again.jsonl", "out/again.csv")
     assert result.exit_code == 1 and "released 3 of these rows" in result.stderr and not Path("out/again.csv").exists()
+    piped = saved("again.jsonl", "-")
+    assert piped.exit_code == 1 and not piped.stdout and saved("1.csv", "-").stdout == Path("out/1.csv").read_text()
     with pytest.raises(geodp.RefusedError):
         geodp.Job.load("job.toml").fuzz_table(month(1)[::-1])
     assert saved("1.csv", "same.csv").exit_code == 0 and Path("same.csv").read_text() == Path("out/1.csv").read_text()

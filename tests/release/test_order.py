@@ -145,3 +145,12 @@ def test_waypoints_are_shuffled_and_numbered_afresh_and_a_line_is_not():
     geodp.fuzz_file("in.gpx", "out.csv", privacy="500m")
     safe = pd.read_csv("out.csv").query("kind == 'waypoint'")
     assert len(lats) == 20 and lats == sorted(lats) and abs(spearmanr(safe.track, safe.lat)[0]) < 0.35
+
+
+def test_a_warning_points_at_the_line_of_its_caller():
+    """Python shows a warning once for each line, so one that pointed into geodp would be shown only once."""
+    events().sort_values("lat").to_csv("in.csv", index=False)
+    with pytest.warns(geodp.PrivacyWarning, match="shuffled") as caught:
+        geodp.fuzz_file("in.csv", "out.csv", privacy="500m")
+        geodp.Job(privacy="500m").fuzz_table(pd.read_csv("in.csv"))
+    assert [warning.filename for warning in caught] == [__file__] * 2
