@@ -339,8 +339,8 @@ def column_figures(count):
         north, east = rng.uniform(0, 4000, (2, 2000))
         truth = np.array(geodesy.step(*TOWN, north, east))
         fuzzed = geodp.fuzz(lat=truth[0], lon=truth[1], privacy=PRIVACY, rng=rng)
-        points, never = (geometry.to_xyz(*truth), geometry.to_xyz(fuzzed.lat, fuzzed.lon)), np.full(2000, np.nan)
-        rows = geometry.MatchedRows(np.zeros(2000, int), *points, never, never, never, geometry.NoiseModel.laplace(500))
+        degrees, row, never = np.array([truth, [fuzzed.lat, fuzzed.lon]]), np.arange(2000), np.full(2000, np.nan)
+        rows = geometry.MatchedRows(row, row, 0 * row, degrees, never, never, never, geometry.NoiseModel.laplace(500))
         labels = rng.permutation(10**5)
         cells = {
             f"{side} m squares": labels[(north // side * 100 + east // side).astype(int)] for side in (120, 500, 1000)

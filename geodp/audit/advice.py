@@ -6,18 +6,18 @@ Each remedy builds on those before it, so that their flags can be used together.
 
 import math
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import bdtrc
 
-from geodp.audit import homes, linkage, tracks, wording, zones
+from geodp.audit import homes, linkage, tracks, zones
 from geodp.audit.attacks import Case
-from geodp.audit.findings import FEW, FOUND_WITHIN, Advice, Leak, Measurements, ZoneAttack, undoes_noise
-from geodp.audit.geometry import Array, MatchedRows, NoiseModel, to_xyz
+from geodp.audit.geometry import FEW, FOUND_WITHIN, Array, MatchedRows, NoiseModel
 from geodp.audit.inputs import Options
-from geodp.audit.wording import metres
+from geodp.audit.linkage import Linker
+from geodp.audit.report import Advice, Report, least, metres, noise_section, results, some_of, undoes_noise
 from geodp.noise.keys import simulation_rng
 from geodp.noise.policies import LARGEST_RADIUS, Policy, make_policy
 from geodp.noise.privacy import Privacy
@@ -59,35 +59,25 @@ _Setting = tuple[Policy, float]  # and the period to which times are rounded, wh
 _Remedy = tuple[str, tuple[str, ...], bool, bool]  # the sentence, the flags, whether they were tried, and if any help
 
 
-def advise(report: Measurements, options: Options, case: Case | None) -> tuple[Advice, ...]:
+def advise(report: Report, options: Options, case: Case | None) -> Iterator[Advice]:
     """Every finding, worst first. `case` is None for a release whose rows could not be matched."""
     adviser = _Adviser(report, case) if case else None
-    leaks = [_leak(leak, options, adviser) for leak in report.leaks]
-    return (*leaks, *_noise(report), *_layout(report), *(adviser.findings() if adviser else ()))
-
-
-def _leak(leak: Leak, options: Options, adviser: "_Adviser | None") -> Advice:
-    what = _LEAKS[leak.kind].format(rows=plural(leak.count, "row"), places=plural(leak.count, "place"))
-    finding, detail = "true positions are left in it", f"{what} ({'first at ' * (leak.count > 1)}{leak.place})."
-    if leak.kind == "zone":
-        return Advice("leak", "rows from inside a zone are in it", detail, f"{_AGAIN} --zones FILE.", _ZONES)
-    if leak.kind == "column" and adviser:
-        column = [name for name in adviser.arguments if leak.place.endswith(f", {name}")]
-        return Advice("leak", finding, detail, *adviser.fuzz_with((), column))
-    strict = ", without --no-strict" if options.receipt and not options.receipt.strict else ""
-    return Advice("leak", finding, detail, f"{_AGAIN}{strict}, and add nothing to its output.")
-
-
-def _noise(report: Measurements) -> Iterator[Advice]:
+    for leak in report.leaks:
+        what = _LEAKS[leak.kind].format(rows=plural(leak.count, "row"), places=plural(leak.count, "place"))
+        finding, detail = "true positions are left in it", f"{what} ({'first at ' * (leak.count > 1)}{leak.place})."
+        if leak.kind == "zone":
+            yield Advice("leak", "rows from inside a zone are in it", detail, f"{_AGAIN} --zones FILE.", _ZONES)
+        elif leak.kind == "column" and adviser:
+            column = [name for name in adviser.arguments if leak.place.endswith(f", {name}")]
+            yield Advice("leak", finding, detail, *adviser.fuzz_with((), column))
+        else:
+            strict = ", without --no-strict" if options.receipt and not options.receipt.strict else ""
+            yield Advice("leak", finding, detail, f"{_AGAIN}{strict}, and add nothing to its output.")
     for move in report.displacement:
         if move.problems:
             flags = ("--radius", _typed(report.radius_m or max(move.radius_m, 500)))
-            detail, remedy = wording.noise_sentence(report, move), f"{_AGAIN} {shlex.join(flags)}."
-            remedy += " If geodp made it, check first that this is the very file that it was made from."
-            yield Advice("noise", "its noise is not what it should be", detail, remedy, flags)
-
-
-def _layout(report: Measurements) -> Iterator[Advice]:
+            remedy = f"{_AGAIN} {shlex.join(flags)}. If geodp made it, check first that this is the very original."
+            yield Advice("noise", "its noise is not what it should be", noise_section(move).words, remedy, flags)
     if order := report.order:
         detail = (
             f"Rows that stand together lie close together. A moving mean down the rows places one to a median "
@@ -100,20 +90,24 @@ def _layout(report: Measurements) -> Iterator[Advice]:
         detail += " Such a name may tell an address, a person or an account."
         remedy = "Rename them. geodp fuzz names the files of a folder from what they publish."
         yield Advice("names", "its files keep their true names", detail, remedy)
+    if adviser:
+        yield from adviser.findings()
 
 
 class _Adviser:
     """Holds how the release would be made with the remedies so far: its `policy`, and the `period` of its times."""
 
-    def __init__(self, report: Measurements, case: Case) -> None:
-        self.report, self.case, self.done, self.said = report, case, case.options.done, wording.results(report)
+    def __init__(self, report: Report, case: Case) -> None:
+        self.report, self.case, self.done = report, case, case.done
+        self.said = {kind: section.words for kind, section in results(report).items()}
         measured = np.clip(report.displacement[0].radius_m, 50, LARGEST_RADIUS) if report.displacement else 500
-        self.policy = case.policy or make_policy(Privacy.from_radius(float(f"{measured:.2g}")))
+        self.policy = case.promise.policy or make_policy(Privacy.from_radius(float(f"{measured:.2g}")))
         self.period: float = self.done.round_time or 0
         self.crowd = int(self.done.crowd["crowd"]) if self.done.crowd else 0
         self.arguments = {label: case.original.argument(name) for name, label in case.release.labels.items()}
         # No remedy is tried on a release that has to be made again anyway.
         self.tries = report.verdict not in ("leak", "weak") and bool(report.displacement)
+        self.tracks_undone = bool(report.tracks) and undoes_noise(report, least(report.tracks))
 
     def findings(self) -> Iterator[Advice]:
         for check in (self._columns, self._zones, self._places, self._routes, self._people, self._joins):
@@ -126,9 +120,9 @@ class _Adviser:
 
     def flags(self, policy: Policy | None, period: float = 0) -> tuple[str, ...]:
         """The flags for a policy and a rounding of times, as far as the release was not made with them."""
-        made, clock, flags = self.case.policy, self.case.clock, list[str]()
+        made, clock, flags = self.case.promise.policy, self.case.clock, list[str]()
         if policy and not (made and policy.name == made.name):
-            flags += ["--policy", policy.name, *["--one-user"] * bool(policy.step and self.case.rows.lacks_users)]
+            flags += ["--policy", policy.name, *["--one-user"] * bool(policy.step and not self.case.has_users)]
         if policy and not (made and made.adds_noise and _typed(policy.privacy.radius) == _typed(made.privacy.radius)):
             flags += ["--radius", _typed(policy.privacy.radius)]
         if clock and period > (self.done.round_time or 0):
@@ -151,13 +145,10 @@ class _Adviser:
         policies = (make_policy(Privacy.from_radius(radius), name) for radius in radii if radius <= LARGEST_RADIUS)
         return [(policy, period) for policy in policies for period in periods if self.flags(policy, period)]
 
-    def _first_to_work(self, settings: Sequence[_Setting], attack: Callable[[_Setting], str | None]) -> _Remedy | None:
-        """Take on the first setting that defeats an attack, which then says how well."""
-        for setting in settings if self.tries else ():
-            if outcome := attack(setting):
-                self.policy, self.period = setting
-                return self.fuzz_with(self.flags(*setting), tried=outcome)
-        return None
+    def _take_on(self, setting: _Setting, outcome: str) -> _Remedy:
+        """A setting that was tried and defeats an attack. Later remedies build on it."""
+        self.policy, self.period = setting
+        return self.fuzz_with(self.flags(*setting), tried=outcome)
 
     def _columns(self) -> Iterator[Advice]:
         report = self.report
@@ -196,9 +187,9 @@ class _Adviser:
             remedy = f"Share fewer trips, or widen the zone (geodp zone widen FILE --to {wider}) and fuzz again."
             yield Advice("trips", finding, detail, f"{remedy} {_NEVER_REDRAW}", _ZONES)
 
-    def _widen(self, attack: ZoneAttack) -> _Remedy:
+    def _widen(self, attack: zones.ZoneAttack) -> _Remedy:
         for radius in (attack.radius_m + wider for wider in _WIDER_ZONES):
-            if (tried := zones.attack(self.case.zones, self.case.routes, radius)) and not tried.found:
+            if (tried := zones.attack(self.case.sides.zones, self.case.routes, radius)) and not tried.found:
                 remedy = f"Use a wider zone: geodp zone widen FILE --to {_typed(radius)}, and fuzz again."
                 remedy += f" Tried on this data, the trips then point {metres(tried.error_m[max(tried.error_m)])} away."
                 return f"{remedy} {_NEVER_REDRAW}", _ZONES, True, True
@@ -213,17 +204,17 @@ class _Adviser:
     def _places(self) -> Iterator[Advice]:
         report, share = self.report, self.report.homes_found.release if self.report.homes_found else 0
         is_found = _beats_luck(share, report.home_users, self.policy, _BY_LUCK)
-        if is_found or undoes_noise(report, report.homes):
+        if is_found or (report.homes and undoes_noise(report, least(report.homes))):
             place = "main stop{} outside the zones" if report.has_zones else "home{}"
             one, many = place.format(""), place.format("s")
             if report.home_users == 1:
-                finding = f"the {one} is found to {wording.best(report.homes)}"
+                finding = f"the {one} is found to {metres(least(report.homes))}"
             elif is_found:
-                finding = f"{wording.some_of(share, report.home_users, many)} are found within {metres(FOUND_WITHIN)}"
+                finding = f"{some_of(share, report.home_users, many)} are found within {metres(FOUND_WITHIN)}"
             else:
                 finding = f"averaging takes most of the noise off the {many}"
             yield Advice("homes", finding, self.said["homes"], *self._hide_homes())
-        if undoes_noise(report, report.tracks):
+        if self.tracks_undone:
             finding = "smoothing takes most of the noise off the tracks"
             yield Advice("tracks", finding, self.said["tracks"], *self._hide_tracks())
 
@@ -231,42 +222,31 @@ class _Adviser:
         """A trace needs its times. Where they will have to be rounded, it is advised only to save the tracks."""
         report, timed = self.report, np.isfinite(self.case.rows.true_time).mean() > 0.5
         times = report.columns.get(self.case.clock or "")
-        to_round = times and times.release > _JOINABLE and not undoes_noise(report, report.tracks)
+        to_round = times and times.release > _JOINABLE and not self.tracks_undone
         suits = timed and self.period <= 60 and not self.crowd and not to_round
         return self._wider("trace" if self.policy.step or suits else "sticky", [self.period])
 
     def _hide_homes(self) -> _Remedy:
+        draw = f"zones around {'these places too' if self.report.has_zones else 'the homes'} with {_FIND_ZONES}"
         rows = self.case.rows.some_users(_TRIAL_ROWS)
         places, at_home = homes.find_homes(rows.user, rows.truth, rows.stops)
-
-        def attack(setting: _Setting) -> str | None:
-            again = _fuzzed_again(rows, *setting)
-            best = min(
-                homes.home_errors(rows.user, again.reports, places, at_home, again.noise).values(), key=np.median
-            )
-            is_found = _beats_luck(float(np.mean(best <= FOUND_WITHIN)), len(best), setting[0], _TRIAL_BY_LUCK)
-            return None if is_found else f"averaging then lands a median {metres(float(np.median(best)))} off"
-
-        draw = f"zones around {'these places too' if self.report.has_zones else 'the homes'} with {_FIND_ZONES}"
-        if (
-            self.report.home_users >= FEW
-            and at_home.any()
-            and (remedy := self._first_to_work(self._for_logs(), attack))
+        for policy, period in (
+            self._for_logs() if self.tries and self.report.home_users >= FEW and at_home.any() else ()
         ):
-            return f"{remedy[0]} Or draw {draw}.", *remedy[1:]
+            best = min(homes.home_errors(_fuzzed_again(rows, policy, period), places, at_home).values(), key=np.median)
+            if not _beats_luck(float(np.mean(best <= FOUND_WITHIN)), len(best), policy, _TRIAL_BY_LUCK):
+                outcome = f"averaging then lands a median {metres(float(np.median(best)))} off"
+                remedy = self._take_on((policy, period), outcome)
+                return f"{remedy[0]} Or draw {draw}.", *remedy[1:]
         return f"Draw {draw}. Noise alone hides such a place poorly.", ("--zones", "zones.json"), False, True
 
     def _hide_tracks(self) -> _Remedy:
-        def attack(setting: _Setting) -> str | None:
-            scores = tracks.attack_places(_fuzzed_again(self.case.rows.some_users(_TRIAL_TRACK_ROWS), *setting))[
-                "tracks"
-            ]
-            is_hidden = scores and not undoes_noise(self.report, scores)
-            return f"the best smoothing was {wording.best(scores)} off" if is_hidden else None
-
         settings = self._for_logs() or [(self.policy, self.period)]
-        untried = self.fuzz_with(self.flags(*settings[-1 if self.tries else 0]))
-        return self._first_to_work(settings[:2], attack) or untried
+        for setting in settings[:2] if self.tries else ():
+            fits = tracks.attack_tracks(_fuzzed_again(self.case.rows.some_users(_TRIAL_TRACK_ROWS), *setting))[1]
+            if not undoes_noise(self.report, error := min((fit.error for fit in fits.values()), default=0)):
+                return self._take_on(setting, f"the best smoothing was {metres(error)} off")
+        return self.fuzz_with(self.flags(*settings[-1 if self.tries else 0]))
 
     def _routes(self) -> Iterator[Advice]:
         """What a release of routes shows on purpose."""
@@ -286,7 +266,7 @@ class _Adviser:
 
     def _people(self) -> Iterator[Advice]:
         report = self.report
-        if self.case.ids_kept:
+        if self.case.sides.ids_kept:
             detail = "The release keeps the original's user ids, so nobody needs an attack to tell whose a row is."
             remedy = "Fuzz again without --keep for that column: geodp replaces each id with a pseudonym."
             yield Advice("ids", "it keeps the users' own ids", detail, remedy)
@@ -297,7 +277,7 @@ class _Adviser:
             elif report.users == report.matched_rows and self.policy.has_epsilon:
                 remedy += " If nobody can know who is in the data, --crowd 100 --population FILE hides each row."
             count, nouns = report.matched_rows if report.linkage_of == "row" else report.users, f"{report.linkage_of}s"
-            who = wording.some_of(share, count, nouns) if count >= FEW else f"its {nouns}"
+            who = some_of(share, count, nouns) if count >= FEW else f"its {nouns}"
             yield Advice("linkage", f"{who} can be singled out", self.said["linkage"], remedy, flags, checked, mendable)
         if report.population and (odds := report.population["sparsest"].median_odds) < _THIN_ODDS:
             detail = f"In the sparsest 5% of the rows, a report leaves median odds of 1 in {odds:.2g} on its resident."
@@ -312,30 +292,27 @@ class _Adviser:
         if not self.tries:
             return f"Noise seldom hides who is who. {_COUNTS}", (), False, False
         day, periods = np.nan_to_num(self.case.linked.time) // 86400, [self.period]
-        rows = self.case.linked.take(
-            day <= np.sort(day)[:_TRIAL_ROWS][-1]
-        )  # whole days keep a row among as many others
+        rows = self.case.linked.take(day <= np.sort(day)[:_TRIAL_ROWS][-1])  # whole days keep a row among as many
         if self.case.clock and not self.needs_times:
             periods += [86400.0] * _coarsens(rows.time, 86400) + [math.inf] * rows.has_one_row_each
-        *settings, last = self._wider(self.policy.name, periods) or [(self.policy, self.period)]
+        *milder, last = self._wider(self.policy.name, periods) or [(self.policy, self.period)]
 
         def left(setting: _Setting) -> float:
             seeds = range(3 if rows.user.max() < 200 else 1)  # with few users, one draw may be a lucky one
-            return max(linkage.singled_out_share(_fuzzed_again(rows, *setting, seed)) for seed in seeds)
+            return max(Linker(_fuzzed_again(rows, *setting, seed)).singled_out_share() for seed in seeds)
 
-        def attack(setting: _Setting) -> str | None:
-            share = least if setting is last else left(setting)
-            return f"that left {format_share(share)}" if setting is last or share < _TO_SPARE * _SINGLED_OUT else None
-
-        if (least := left(last)) < _SINGLED_OUT and (remedy := self._first_to_work([*settings, last], attack)):
-            return remedy
-        tried = f"even {shlex.join(self.flags(*last))} left {format_share(least)}"
-        return f"No flag helps: {tried}. {_COUNTS}", (), False, False
+        if (at_last := left(last)) >= _SINGLED_OUT:
+            tried = f"even {shlex.join(self.flags(*last))} left {format_share(at_last)}"
+            return f"No flag helps: {tried}. {_COUNTS}", (), False, False
+        for setting in milder:
+            if (share := left(setting)) < _TO_SPARE * _SINGLED_OUT:
+                return self._take_on(setting, f"that left {format_share(share)}")
+        return self._take_on(last, f"that left {format_share(at_last)}")
 
     def _joins(self) -> Iterator[Advice]:
         if keys := [name for name, score in self.report.columns.items() if score.release > _JOINABLE]:
-            alone = [name for name in keys if name in self.case.kept[0]]
-            on = ", ".join(alone) or f"{', '.join(self.case.kept[0])} together"
+            alone = [name for name in keys if name in self.case.kept]
+            on = ", ".join(alone) or f"{', '.join(self.case.kept)} together"
             on += ", with the position" * (keys == [linkage.WITH_POSITION])
             detail = f"Other data about the same people can be joined on {on}: most rows have a value of their own."
             finding = f"it can be joined to other data on {on}"
@@ -345,7 +322,7 @@ class _Adviser:
 
     def _unjoin(self) -> _Remedy:
         """Coarsen the times, and drop the most telling columns one by one, until most rows are no longer unique."""
-        values, time, scores = dict(self.case.kept[0]), self.case.clock, self.report.columns
+        values, time, scores = dict(self.case.kept), self.case.clock, self.report.columns
         times = values.pop(time) if time else np.zeros(1)
         periods = [one for one in (*_PERIODS, math.inf) if one > self.period and _coarsens(times, one)]
         period, dropped, is_placed = self.period, list[str](), self.tries and linkage.WITH_POSITION in scores
@@ -353,7 +330,7 @@ class _Adviser:
         while True:
             now = values | ({time: times // (period or 1e-3)} if time and not self.needs_times else {})
             unique = linkage.unique_share(*now.values()) if now else 0
-            placed = linkage.singled_out_share(again, *now.values()) if again and values else 0
+            placed = Linker(again, *now.values()).singled_out_share() if again and values else 0
             name = max(now, key=lambda name: len(np.unique(now[name])) * (name != time or bool(periods)), default=None)
             is_enough = unique <= _JOINABLE and placed <= _TO_SPARE * _JOINABLE
             if is_enough or name is None or (name == time and not periods):
@@ -391,4 +368,6 @@ def _fuzzed_again(rows: MatchedRows, law: Policy, period: float, seed: int = 0) 
     privacy = Privacy.from_radius(law.privacy.radius) if law.step else law.privacy
     reports = fuzz(lat=lat, lon=lon, privacy=privacy, policy=law.name, user=user, time=time, rng=simulation_rng(seed))
     noise, time = NoiseModel.promised(law), rows.time if time is None else time
-    return replace(rows, reports=to_xyz(reports.lat, reports.lon), noise=noise, time=time, period=period)
+    return replace(
+        rows, degrees=np.array([[lat, lon], [reports.lat, reports.lon]]), noise=noise, time=time, period=period
+    )

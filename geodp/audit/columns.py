@@ -17,8 +17,17 @@ from scipy.spatial import KDTree
 from scipy.special import logsumexp, stdtr
 
 from geodp.audit import text
-from geodp.audit.findings import Narrowing
-from geodp.audit.geometry import Array, MatchedRows, group_rows, is_one_track, length, normals, run_starts, to_xyz
+from geodp.audit.geometry import (
+    Array,
+    MatchedRows,
+    group_rows,
+    is_one_track,
+    joined,
+    length,
+    normals,
+    run_starts,
+    to_xyz,
+)
 from geodp.audit.leaks import FALSE_ALARM, is_surprising
 from geodp.noise import geodesy
 from geodp.noise.keys import simulation_rng
@@ -39,6 +48,15 @@ _FOLDS = 8
 _NARROWS = 1.5  # the gain in odds that counts; a label for squares as wide as the radius gives about this much
 _NAMES_AN_ADDRESS = 4.0  # the gain that counts when other rows of the very same position are known
 _PAUSE = 1800.0  # seconds without a row that end a recording
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """What a column adds to the report: the factor on the odds of the true position, over so many rows."""
+
+    gain: float
+    rows: int
+    narrows: bool  # the gain is large, and more than chance explains
 
 
 @dataclass(frozen=True)
@@ -112,7 +130,7 @@ def own_coordinates(cells: pa.Array, truth: Array, reports: Array) -> Array:
         expected = unit[miss & (gap < 0.01)].sum() / 0.001 + unit[miss].sum() / 5
         if is_surprising(hit.sum(), expected, FALSE_ALARM / 2):
             found.append(numbers.row[hit])
-    return np.unique(np.concatenate([np.empty(0, np.intp), *found]))
+    return np.unique(joined(found, int))
 
 
 def is_copy(values: Values, rows: MatchedRows) -> bool:

@@ -9,12 +9,12 @@ Dvoretzky-Kiefer-Wolfowitz inequality in Bretagnolle's form for unequal laws, an
 """
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from geodp.audit.findings import Curve, Displacement
-from geodp.audit.geometry import Array, distinct_reports, group_rows, run_starts, to_xyz
+from geodp.audit.geometry import Array, MatchedRows, distinct_reports, group_rows, run_starts, to_xyz
 from geodp.ground.crowd import Crowd
 from geodp.noise import distribution, geodesy
 from geodp.noise.policies import Policy
@@ -25,31 +25,44 @@ _MOST_CROWD_UNITS = 5000
 _CROWD_SLACK = 0.04  # the cells' chances are worked out on pixels, and err by up to this much
 
 
-def measure(
-    name: str,
-    user: Array,
-    truth: Array,
-    reports: Array,
-    law: Policy | None,
-    times: Array | None = None,
-    pushed: int = 0,
-) -> Displacement:
-    """Measure the noise, and test it if there is a law.
+@dataclass(frozen=True)
+class Curve:
+    """The share of the units within each radius, and the band that the promise allows (empty without one)."""
 
-    `truth` and `reports` are degrees of shape (2, rows), without NaN. A trace needs the true and the released `times`,
-    of that shape too. `pushed` is the number of reports that were moved into an area after the noise.
-    """
+    radii: tuple[float, ...]
+    observed: tuple[float, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Displacement:
+    """How far the reports of one pair of columns lie from their positions."""
+
+    columns: str
+    rows: int
+    units: int  # independent draws of noise
+    median_m: float
+    radius_m: float  # holds 95% of the units
+    promised_radius_m: float | None
+    problems: tuple[str, ...]  # of "weaker", "wider", "lopsided", "past_limit", "constant" and "off_cells"
+    false_alarm: float | None
+    curve: Curve = field(repr=False)
+
+
+def measure(name: str, rows: MatchedRows, law: Policy | None, pushed: int = 0) -> Displacement:
+    """Measure the noise, and test it if there is a law. So many reports were `pushed` into an area after the noise."""
+    user, (truth, reports) = rows.user, rows.degrees
     north, east = geodesy.offset(*truth, *reports)
     moved, distinct = np.hypot(north, east), distinct_reports(user, reports)
     units = distinct if law and law.shares_draws else np.arange(len(moved))
     is_trace = bool(law and law.step)
-    if law and is_trace:
-        if times is None or pushed or not law.cell:  # the Gaussian trace of old receipts has no cells
-            law = None
-        else:
-            knots = np.lexsort((times[0], user))
-            knots = knots[run_starts(user[knots], times[1, knots] // law.step)]
-            units = knots[distinct_reports(user[knots], reports[:, knots])]
+    if law and is_trace and (pushed or not law.cell):  # the Gaussian trace of old receipts has no cells
+        law = None
+    if law and law.step:
+        knots, time = np.lexsort((rows.true_time, user)), np.where(np.isnan(rows.time), rows.true_time, rows.time)
+        knots = knots[run_starts(user[knots], time[knots] // law.step)]
+        units = knots[distinct_reports(user[knots], reports[:, knots])]
     draws = north[units] + 1j * east[units]
     reach = max(float(np.quantile(moved, 0.99)), 1.3 * law.radius if law else 0, 1)
     radii = np.linspace(0, reach, 101)
@@ -144,11 +157,12 @@ def _bearing_problems(law: Policy, draws: Array, slack: float) -> list[str]:
     return []
 
 
-def crowd_problems(cells: Crowd, truth: Array, reports: Array, units: Array) -> list[str]:
+def crowd_problems(cells: Crowd, rows: MatchedRows, policy: Policy) -> list[str]:
     """Every report must be a cell's point, and positions must give their nearest cell as often as promised."""
-    reported = cells.index(*reports)
+    truth, reported = rows.degrees[0], cells.index(*rows.degrees[1])
     if (reported < 0).any():
         return ["off_cells"]
+    units = group_rows(rows.user)[1] if policy.shares_draws else np.arange(len(rows))
     units = units[:: len(units) // _MOST_CROWD_UNITS + 1]
     lat, lon = truth[:, units]
     nearest = KDTree(to_xyz(cells.lat, cells.lon)).query(to_xyz(lat, lon))[1]

@@ -1,9 +1,9 @@
-"""Earth-centred metres, in which the attacks work because they have no seam or pole, and grouping of rows."""
+"""The rows that are attacked, in Earth-centred metres because those have no seam or pole, and ways to group them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,22 @@ from geodp.noise.policies import Policy
 
 Array = NDArray[Any]
 
+FEW = 20  # users or rows: a figure over fewer is rough, and tells about each of them
+FOUND_WITHIN = 50.0  # metres: a home that an attack comes this close to is found
 _GPS_RADIUS = 25.0  # metres: what an attack takes for the accuracy circle of unfuzzed data
 RADIUS_PER_SCALE = 4.744  # of planar Laplace noise
+
+
+class Score(NamedTuple):
+    """One attack's result on the release, and on the unfuzzed data with only the ids replaced."""
+
+    release: float
+    unfuzzed: float
+
+
+def scores(release: Mapping[Any, Any], unfuzzed: Mapping[Any, Any]) -> dict[Any, Score]:
+    """Set the two results of each attack side by side. Of a result with many values, the median counts."""
+    return {name: Score(float(np.median(release[name])), float(np.median(unfuzzed[name]))) for name in release}
 
 
 @dataclass(frozen=True)
@@ -49,29 +63,40 @@ UNFUZZED = NoiseModel.laplace(_GPS_RADIUS)
 
 @dataclass(frozen=True)
 class MatchedRows:
-    """Matched rows, in the release's order. Users are numbered from 0 without gaps; times may be NaN."""
+    """The rows in which one pair of columns is filled on both sides, in the release's order. Times may be NaN."""
 
-    user: Array
-    truth: Array
-    reports: Array
+    source: Array  # each row's number in the original
+    target: Array  # and in the release
+    user: Array  # from 0, without gaps
+    degrees: Array  # the positions and the reports, each of shape (2, rows)
     true_time: Array
     time: Array  # as released
     stops: Array  # judged on the whole original
-    noise: NoiseModel
+    noise: NoiseModel = UNFUZZED
     period: float = 0  # to which the released times are rounded, or 0
-    lacks_users: bool = False  # neither side names them
+
+    def __len__(self) -> int:
+        return len(self.user)
 
     @cached_property
-    def degrees(self) -> Array:
-        """The positions and the reports, each of shape (2, rows)."""
-        return np.array([geodesy.from_ecef(*xyz.T) for xyz in (self.truth, self.reports)])
+    def truth(self) -> Array:
+        return to_xyz(*self.degrees[0])
+
+    @cached_property
+    def reports(self) -> Array:
+        return to_xyz(*self.degrees[1])
+
+    @property
+    def unfuzzed(self) -> "MatchedRows":
+        return replace(self, degrees=self.degrees[[0, 0]], noise=UNFUZZED)
 
     @property
     def has_one_row_each(self) -> bool:
-        return bool(1 < len(self.user) == self.user.max() + 1)
+        return bool(1 < len(self) == self.user.max() + 1)
 
     def take(self, rows: Array) -> "MatchedRows":
-        arrays = {name: getattr(self, name)[rows] for name in ("truth", "reports", "true_time", "time", "stops")}
+        names = ("source", "target", "degrees", "true_time", "time", "stops")
+        arrays = {name: getattr(self, name)[..., rows] for name in names}
         return replace(self, user=np.unique(self.user[rows], return_inverse=True)[1], **arrays)
 
     def some_users(self, most: int, fewest_users: int = 0) -> "MatchedRows":
@@ -87,8 +112,13 @@ def to_xyz(lat: Array, lon: Array) -> Array:
 
 def present(degrees: Array) -> Array:
     """The complete columns of (pairs, axes, rows), as (axes, positions)."""
-    flat = np.hstack(list(degrees))
+    flat = degrees.swapaxes(0, 1).reshape(degrees.shape[1], -1)
     return flat[:, ~np.isnan(flat).any(axis=0)]
+
+
+def joined(parts: Iterable[Array], dtype: type = float) -> Array:
+    """As `np.concatenate`, for any number of parts."""
+    return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
 
 
 def onto_ellipsoid(xyz: Array) -> Array:

@@ -1,8 +1,11 @@
 """Home finding. A user's home is the place where they stop most."""
 
+from typing import Any
+
 import numpy as np
 
-from geodp.audit.geometry import Array, NoiseModel, group_means, group_rows, length, onto_ellipsoid, run_starts
+from geodp.audit import geometry
+from geodp.audit.geometry import Array, MatchedRows, group_means, group_rows, length, onto_ellipsoid, run_starts
 
 HOME_RADIUS = 100.0  # metres
 LEAST_ROWS = 10  # at one place, for it to count as a home
@@ -56,8 +59,34 @@ def find_homes(user: Array, truth: Array, stops: Array) -> tuple[Array, Array]:
     return homes, at_home & (np.bincount(user, at_home)[user] >= LEAST_ROWS)
 
 
-def home_errors(user: Array, reports: Array, homes: Array, at_home: Array, noise: NoiseModel) -> dict[str, Array]:
+def attack(rows: MatchedRows, path: Array) -> dict[str, Any]:
+    """The results as fields of a `Report`. `path` is the recovered track, NaN in the rows where there is none."""
+    homes, at_home = find_homes(rows.user, rows.truth, rows.stops)
+    if not at_home.any():
+        return {}
+    timed, tracked = at_home & np.isfinite(rows.time), at_home & np.isfinite(path[:, 0])
+    errors, nights = [], []
+    for side, track in ((rows, path), (rows.unfuzzed, rows.truth)):
+        errors.append(home_errors(side, homes, at_home))
+        nights.append(
+            nightly_errors(side.user[timed], side.time[timed], side.reports[timed], homes) if timed.any() else {}
+        )
+        if timed.any():
+            errors[-1]["nightly_mean"] = nights[-1].pop(0)
+        if tracked.any():
+            errors[-1]["track_mean"] = mean_errors(rows.user[tracked], track[tracked], homes)
+    best = min(errors[0], key=lambda name: np.median(errors[0][name]))
+    return {
+        "homes": geometry.scores(*errors),
+        "homes_found": geometry.Score(*(float(np.mean(side[best] <= geometry.FOUND_WITHIN)) for side in errors)),
+        "home_users": len(errors[0]["mean"]),
+        "nights": geometry.scores(*nights),
+    }
+
+
+def home_errors(rows: MatchedRows, homes: Array, at_home: Array) -> dict[str, Array]:
     """How far each attack lands from each home. "search" is not told which rows are at home; the averages are."""
+    user, reports, noise = rows.user, rows.reports, rows.noise
     housed, busiest = np.unique(user[at_home]), busiest_places(user, reports, max(HOME_RADIUS, noise.radius))
     user, reports = user[at_home], reports[at_home]
     errors = {"search": mean_errors(housed, busiest[housed], homes), "mean": mean_errors(user, reports, homes)}

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from geodp.audit.geometry import Array
+from geodp.audit.geometry import Array, joined, run_starts
 from geodp.columns import SAMPLE_ROWS, Columns, Found, Hints, Positions, label, read_pair, read_times, release_times
 from geodp.counts.reading import list_entries, names_as_written, read_release
 from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError
@@ -19,9 +19,9 @@ from geodp.formats import ReadOptions, Source
 from geodp.formats.cells import cell_text
 from geodp.formats.dataframes import open_table
 from geodp.formats.folders import Entry, is_folder, is_stray, list_files, named_file, open_entry
-from geodp.formats.model import Geometry
 from geodp.noise import pseudonyms
 from geodp.noise.keys import Key, check_key
+from geodp.noise.policies import POLICIES
 from geodp.noise.privacy import Privacy
 from geodp.regions.layers import Population
 from geodp.release.plan import on_lines
@@ -57,6 +57,12 @@ class Options:
         """The receipt, or one that tells of nothing done to the rows."""
         return self.receipt or Receipt(privacy=None, policy="exact")
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the release is said to have no noise."""
+        name = self.receipt.policy if self.receipt else self.policy
+        return name in POLICIES and not POLICIES[name].adds_noise
+
     @cached_property
     def layer(self) -> Population | None:
         """The population, read as it was for the release's crowd."""
@@ -66,25 +72,30 @@ class Options:
         return None if self.population is None else Population._of(self.population, crs, cell)
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """One file or table."""
 
     entry: Entry  # its path is never printed, since it may name a user or a place
-    format: str
-    names: list[str]  # of all its columns, also of those that `rows` leaves out
-    rows: pa.Table
+    source: Source  # read to its end
     columns: Columns
-    geometry: Geometry | None
+    rows: pa.Table  # without the columns that nothing needs
     places: Array
-    unit: str
-    unread: int
+
+    @classmethod
+    def read(cls, found: Found, entry: Entry, wanted: Collection[str]) -> "Part":
+        source, columns = found.source, found.columns
+        needed = {name for pair in columns.pairs for name in pair.columns}
+        needed |= {name for clock in columns.times for name in clock.columns}
+        needed |= {columns.user or "", *_structure(source), *wanted}
+        held = [name for name in source.schema.names if name in needed]
+        chunks = [(chunk.rows.select(held), np.asarray(chunk.places, int)) for chunk in source.chunks]
+        rows = pa.Table.from_batches([rows for rows, _ in chunks], found.sample.select(held).schema)
+        return cls(entry, source, columns, rows, joined((places for _, places in chunks), int))
 
     @property
     def others(self) -> list[str]:
         """The columns that hold neither a position nor the shape of a geometry."""
-        taken = [name for pair in self.columns.pairs for name in pair.columns]
-        taken += self.geometry.structure if self.geometry else ()
+        taken = {name for pair in self.columns.pairs for name in pair.columns}.union(_structure(self.source))
         return [name for name in self.rows.column_names if name not in taken]
 
     def text(self, name: str) -> pa.Array:
@@ -94,58 +105,69 @@ class Part:
         chunks = [cell_text(chunk) for chunk in self.rows[name].chunks]
         return pa.chunked_array(chunks, pa.string()).cast(pa.large_string()).combine_chunks().fill_null("")
 
+    def seconds(self, period: float | None = None, timezone: str | None = None) -> Array:
+        """Since 1970, NaN where unknown; with a `period`, as a release with that rounding would give them."""
+        if not (clock := self.columns.time):
+            return np.full(len(self.rows), np.nan)
+        return release_times(self.rows, clock, period, timezone)[1] if period else read_times(self.rows, clock)
 
-@dataclass(frozen=True)
+    def line_numbers(self) -> Array:
+        """For each row, which of the format's own lines it lies on, or -1."""
+        if (on_line := on_lines(self.rows, self.source.geometry)) is None:
+            return np.full(len(self.rows), -1)
+        starts = run_starts(*(pseudonyms.factorize(self.rows[name])[0] for name in _structure(self.source)))
+        return np.where(on_line, np.cumsum(starts), -1)
+
+
+def _structure(source: Source) -> tuple[str, ...]:
+    return source.geometry.structure if source.geometry else ()
+
+
 class Dataset:
-    """The rows of all parts, one after the other."""
+    """The rows of all parts, one after the other.
 
-    parts: Sequence[Part] = field(repr=False)
-    one_user: bool = False  # all rows are one person's, whatever ids they bear
+    `positions` are degrees of shape (pairs, 2, rows), NaN where missing. `written` likewise holds the numbers as they
+    stand in the columns, for the pairs that are degrees in another datum.
+    """
 
-    @cached_property
-    def starts(self) -> Array:
-        return np.cumsum([0, *(len(part.rows) for part in self.parts)])
+    def __init__(self, parts: Sequence[Part], *, one_user: bool = False) -> None:
+        self.parts = parts
+        self.one_user = one_user  # all rows are one person's, whatever ids they bear
+        self.starts = np.cumsum([0, *(len(part.rows) for part in parts)])
+        self.files = np.repeat(np.arange(len(parts)), np.diff(self.starts))  # each row's part
+        pairs = max((part.columns.pairs for part in parts), key=len, default=())
+        self.pair_names = [(pair.lat, pair.lon) for pair in pairs]
+        self.positions, self.written, self.invalid = self._read_pairs()
+        self.time = joined(part.seconds() for part in parts)
+        self.lines = joined((part.line_numbers() for part in parts), np.int32)
+        self.has_lines = 2 * int(np.sum(self.lines >= 0)) > len(self)
+        self.users = self._read_users()
+        # As `users`, with one person of no name where there are none, or where all are one.
+        self.people = self.users if self.users and not one_user else (np.zeros(len(self), np.intp), [""])
+        # Every column but the coordinates, in any part, with a name for it that is safe to print.
+        self.labels = {name: label(part.source.schema.names, name) for part in parts for name in part.others}
+        # Of those, the ones that every part has, but for the user's and the time's.
+        roles = {part.columns.user for part in parts}
+        roles.update(name for part in parts if part.columns.time for name in part.columns.time.columns)
+        self.others = [name for name in self.labels if name not in roles and all(name in p.others for p in parts)]
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    @cached_property
-    def pair_names(self) -> list[tuple[str, str]]:
-        return [(pair.lat, pair.lon) for pair in max((part.columns.pairs for part in self.parts), key=len)]
-
-    @cached_property
-    def _read(self) -> tuple[Array, Array]:
-        positions, invalid = np.full((len(self.pair_names), 2, len(self)), np.nan), np.zeros(len(self), bool)
+    def _read_pairs(self) -> tuple[Array, Array, Array]:
+        positions, written = (np.full((len(self.pair_names), 2, len(self)), np.nan) for _ in range(2))
+        invalid = np.zeros(len(self), bool)
         for part, start, end in zip(self.parts, self.starts, self.starts[1:], strict=False):
             for number, pair in enumerate(part.columns.pairs):
                 found = read_pair(part.rows, pair)
                 positions[number, :, start:end] = found.lat, found.lon
                 invalid[start:end] |= found.invalid
-        return positions, invalid
-
-    @property
-    def positions(self) -> Array:
-        """Degrees of shape (pairs, 2, rows), NaN where missing."""
-        return self._read[0]
-
-    @cached_property
-    def written(self) -> Array:
-        """Likewise the numbers as they stand in the columns, for the pairs that are degrees in another datum."""
-        found = np.full(self.positions.shape, np.nan)
-        for part, start, end in zip(self.parts, self.starts, self.starts[1:], strict=False):
-            for number, pair in enumerate(part.columns.pairs):
                 if pair.crs is not None and not pair.projected:
-                    plain = read_pair(part.rows, replace(pair, crs=None))
-                    found[number, :, start:end] = plain.lat, plain.lon
-        shift = abs(found - self.positions).max(axis=1)
-        return np.asarray(found[((shift > 0) & (shift < 0.1)).any(axis=1)])
+                    written[number, :, start:end] = read_pair(part.rows, replace(pair, crs=None))[:2]
+        shift = abs(written - positions).max(axis=1)
+        return positions, written[((shift > 0) & (shift < 0.1)).any(axis=1)], invalid
 
-    @property
-    def invalid(self) -> Array:
-        return self._read[1]
-
-    @cached_property
-    def users(self) -> tuple[Array, list[str]] | None:
+    def _read_users(self) -> tuple[Array, list[str]] | None:
         """Each row's user as a number, and the canonical id behind each number."""
         if all(part.columns.user is None for part in self.parts):
             return None
@@ -158,69 +180,22 @@ class Dataset:
             codes.append(np.array(numbers, np.intp)[own])
         return np.concatenate(codes), list(known)
 
-    @cached_property
-    def people(self) -> tuple[Array, list[str]]:
-        """As `users`, with one person of no name where there are none, or where all are one."""
-        return self.users if self.users and not self.one_user else (np.zeros(len(self), np.intp), [""])
-
-    @cached_property
-    def time(self) -> Array:
-        """Seconds since 1970, NaN where unknown."""
-        return self.published_time(None)
-
-    def published_time(self, period: float | None, timezone: str | None = None) -> Array:
-        """The seconds that a release with this rounding would give."""
-
-        def of(part: Part) -> Array:
-            if not (clock := part.columns.time):
-                return np.full(len(part.rows), np.nan)
-            return release_times(part.rows, clock, period, timezone)[1] if period else read_times(part.rows, clock)
-
-        return np.concatenate([of(part) for part in self.parts])
-
-    @cached_property
-    def files(self) -> Array:
-        """Each row's part."""
-        return np.repeat(np.arange(len(self.parts)), np.diff(self.starts))
-
-    @cached_property
-    def in_lines(self) -> Array:
-        """Which rows the format joins into tracks."""
-        masks = ((part, on_lines(part.rows, part.geometry)) for part in self.parts)
-        return np.concatenate([np.zeros(len(part.rows), bool) if mask is None else mask for part, mask in masks])
-
-    @property
-    def has_lines(self) -> bool:
-        return 2 * int(self.in_lines.sum()) > len(self)
-
-    @cached_property
-    def others(self) -> list[str]:
-        """The other columns that every part has, but for the user's and the time's."""
-        first = self.parts[0]
-        roles = {first.columns.user, *(first.columns.time.columns if first.columns.time else ())}
-        return [name for name in first.others if name not in roles and all(name in p.others for p in self.parts)]
-
     def text(self, name: str) -> pa.Array:
         return pa.concat_arrays([part.text(name) for part in self.parts])
 
-    @cached_property
-    def labels(self) -> dict[str, str]:
-        """Every column but the coordinates, in any part, with a name for it that is safe to print."""
-        return {name: label(part.names, name) for part in self.parts for name in part.others}
-
     def argument(self, name: str) -> str:
         """A column's name to give after a flag, or its number if the name is not safe to print."""
-        names = next((part.names for part in self.parts if name in part.names), [name])
+        names = next((part.source.schema.names for part in self.parts if name in part.source.schema.names), [name])
         return name if name in label(names, name) else str(names.index(name) + 1)
 
     def pair_label(self, number: int) -> str:
-        names = max(self.parts, key=lambda part: len(part.columns.pairs)).names
+        names = max(self.parts, key=lambda part: len(part.columns.pairs)).source.schema.names
         return " and ".join(label(names, name) for name in dict.fromkeys(self.pair_names[number]))
 
     def place(self, row: int) -> str:
         number = self.files[row]
         part, file = self.parts[number], f"file {number + 1:,}, " * (len(self.parts) > 1)
-        return f"{file}{part.unit} {part.places[row - self.starts[number]]:,}"
+        return f"{file}{part.source.unit} {part.places[row - self.starts[number]]:,}"
 
 
 def paths_of(side: Any) -> list[Path]:
@@ -245,7 +220,7 @@ def read_fuzzed(fuzzed: Any, options: Options) -> Dataset:
             found = read_release(source, receipt, Hints(pairs, user, time, crs))
         except (DataError, UsageError):  # another tool may keep the names, and change what they hold
             found = read_release(source, receipt)
-        return _part(found, entry, names)
+        return Part.read(found, entry, names)
 
     several = any(map(is_folder, paths := paths_of(fuzzed)))
     with warnings.catch_warnings(action="ignore", category=GeodpWarning):  # what is passed over is searched as text
@@ -260,7 +235,7 @@ def read_original(original: Any, options: Options, wanted: Collection[str]) -> D
     """Read a table, or files, folders and zips, as `geodp fuzz` did. Of the other columns, only `wanted` are held."""
 
     def read(source: Source, entry: Entry) -> Part:
-        return _part(read_release(source, options.receipt, options.hints, is_original=True), entry, wanted)
+        return Part.read(read_release(source, options.receipt, options.hints, is_original=True), entry, wanted)
 
     done, paths = options.done, paths_of(original)
     reading = replace(options.reading, drop_invalid=True) if done.skipped or done.zones else options.reading
@@ -287,19 +262,6 @@ def _read(
                 raise
 
 
-def _part(found: Found, entry: Entry, wanted: Collection[str]) -> Part:
-    source, columns = found.source, found.columns
-    roles = {name for pair in columns.pairs for name in pair.columns}
-    roles |= {name for clock in columns.times for name in clock.columns}
-    roles |= {columns.user or "", *(source.geometry.structure if source.geometry else ()), *wanted}
-    held = [name for name in source.schema.names if name in roles]
-    chunks = [(chunk.rows.select(held), np.asarray(chunk.places, int)) for chunk in source.chunks]
-    rows = pa.Table.from_batches([rows for rows, _ in chunks], found.sample.select(held).schema)
-    places = np.concatenate([np.empty(0, int), *(places for _, places in chunks)])
-    names, unread = source.schema.names, source.skipped.total()
-    return Part(entry, source.format, names, rows, columns, source.geometry, places, source.unit, unread)
-
-
 def _renamed(source: Source, receipt: Receipt) -> Source:
     """A released source whose columns bear the names that they had in the original."""
     before = {now: name for name, now in names_as_written(source, receipt).items()}
@@ -311,7 +273,7 @@ def _renamed(source: Source, receipt: Receipt) -> Source:
 def unsafe_columns(original: Dataset, release: Dataset, truth: Array, radius: float) -> dict[str, str]:
     """What the adviser has against released columns, given each row's true positions (pairs, 2, rows)."""
     reasons: dict[str, str] = {}
-    structure = {name for part in original.parts if part.geometry for name in part.geometry.structure}
+    structure = {name for part in original.parts for name in _structure(part.source)}
     judged: set[tuple[str, ...]] = set()
     for part, start in sorted(zip(release.parts, release.starts, strict=False), key=lambda one: -len(one[0].rows)):
         own = {name for clock in part.columns.times for name in clock.columns} | {part.columns.user, *structure}

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from geodp.audit.findings import FEW, Order
-from geodp.audit.geometry import Array, MatchedRows, group_rows
+from geodp.audit.geometry import FEW, Array, MatchedRows, group_rows
 from geodp.audit.inputs import Dataset
 from geodp.formats.folders import split_name
 from geodp.noise import geodesy
@@ -21,7 +21,16 @@ _GAIN = 0.8  # an order that leaves less than this share of the error is a findi
 _SURE = 6  # standard deviations of the shuffled errors; Student's law gives so many once in 15,000 tries
 
 
-def order_attack(case: MatchedRows, has_lines: bool) -> Order | None:
+@dataclass(frozen=True)
+class Order:
+    """The median error that a moving mean down the rows leaves on one axis, and on the same rows shuffled."""
+
+    axis: str
+    error_m: float
+    shuffled_m: float
+
+
+def order_attack(case: MatchedRows, *, has_lines: bool, has_users: bool) -> Order | None:
     """The axis on which a moving mean down the rows gains most, if it does much better than on the same rows shuffled.
 
     A user's log in time order, or a track's line, counts as one row: smoothing along it is the attack on tracks.
@@ -29,7 +38,7 @@ def order_attack(case: MatchedRows, has_lines: bool) -> Order | None:
     order = np.argsort(case.user, kind="stable")
     steps = np.diff(case.true_time[order])[np.diff(case.user[order]) == 0]
     forward, back, still = (np.sum(kind) for kind in (steps > 0, steps < 0, steps == 0))
-    is_log = has_lines or max(forward, back) + still * (not case.lacks_users) > 0.9 * len(steps)
+    is_log = has_lines or max(forward, back) + still * has_users > 0.9 * len(steps)
     rows = np.sort(group_rows(case.user)[1]) if is_log else np.arange(len(order))
     if len(rows) < FEW:
         return None

@@ -5,6 +5,7 @@ only where the report lies off the release's grid, or where there are more match
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,15 @@ FALSE_ALARM = 1e-3  # of each search, on a release without a leak
 _EXACT = 9  # decimals: a number with more is on no grid
 _UNMOVED = 5.0  # metres: a report that moved less than this is as good as its position
 _SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Leak:
+    """True positions left in the release: how they show, how many there are, and where the first one is."""
+
+    kind: str  # "report", "other_row", "column", "text" or "zone"
+    count: int
+    place: str
 
 
 class Coincidences(NamedTuple):
@@ -91,14 +101,15 @@ def distinct_keys(keys: Array) -> Array:
     return np.asarray(keys[run_starts(keys)])
 
 
-def _among(keys: Array, known: Array) -> Array:
+def among(keys: Array, known: Array) -> Array:
+    """Which keys are in `known`, which is sorted."""
     return np.asarray(known[np.minimum(np.searchsorted(known, keys), len(known) - 1)] == keys)
 
 
 def other_positions(truth: Array, reports: Array, decimals: int) -> Array:
     """The reports that are the position of any row. It needs no matching; chance is measured on shifted reports."""
     strays = np.flatnonzero(~on_grid(reports, decimals)) if decimals < 7 else np.empty(0, np.intp)
-    if len(strays) and (hits := _among(grid_keys(reports[:, strays], 7), distinct_keys(grid_keys(truth, 7)))).any():
+    if len(strays) and (hits := among(grid_keys(reports[:, strays], 7), distinct_keys(grid_keys(truth, 7)))).any():
         return strays[hits]
     if decimals < 4:
         return strays[:0]
@@ -106,7 +117,7 @@ def other_positions(truth: Array, reports: Array, decimals: int) -> Array:
     known, keys = distinct_keys(grid_keys(truth, decimals)), grid_keys(reports, decimals)
     distinct = distinct_keys(keys)
     shifts = [north * 2**32 + east for north in (-2, 0, 2) for east in (-2, 0, 2) if north or east]
-    decoys = sum(np.count_nonzero(_among(distinct + shift, known)) for shift in shifts)
+    decoys = sum(np.count_nonzero(among(distinct + shift, known)) for shift in shifts)
     expected = 1.5 * (decoys + 3 * np.sqrt(decoys) + 1) / len(shifts)
-    surprising = is_surprising(_among(distinct, known).sum(), expected, FALSE_ALARM / 100)
-    return np.flatnonzero(_among(keys, known)) if surprising else strays[:0]
+    surprising = is_surprising(among(distinct, known).sum(), expected, FALSE_ALARM / 100)
+    return np.flatnonzero(among(keys, known)) if surprising else strays[:0]

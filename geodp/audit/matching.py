@@ -1,7 +1,6 @@
 """Find the original row behind each released row, or say that it cannot be done."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from scipy.spatial.distance import cdist
 
 from geodp import state
 from geodp.audit.geometry import Array, group_means, group_rows, length, to_xyz
-from geodp.audit.inputs import Dataset, Options, read_fuzzed, read_original
+from geodp.audit.inputs import Dataset, Options, read_original
 from geodp.audit.text import as_floats
-from geodp.audit.zones import Zone, of_rows, rows_inside
+from geodp.audit.zones import of_rows, rows_inside
 from geodp.errors import DataError
 from geodp.formats.folders import split_name
 from geodp.noise import pseudonyms
@@ -28,40 +27,17 @@ _MOST_ALIKE = 5000  # files that only their rows' nearness can tell apart
 _Both = tuple[Array, Array]  # a value for each original row, and for each released row
 
 
-@dataclass(frozen=True)
 class Sides:
     """An original and its release, with what is said of how the one became the other."""
 
-    original: Dataset
-    release: Dataset
-    options: Options
-    zones: list[Zone]
-
-    @classmethod
-    def read(cls, original: Any, fuzzed: Any, options: Options) -> "Sides":
-        """Each is a table or a path."""
-        release = read_fuzzed(fuzzed, options)
-        truth = read_original(original, options, release.labels)
-        return cls(truth, release, options, of_rows(options.zones, truth))
-
-    @cached_property
-    def in_zones(self) -> Array:
-        """The original's rows that should be gone."""
-        return rows_inside(self.zones, self.original.positions)
-
-    @cached_property
-    def pairs(self) -> dict[int, int]:
-        """For each released pair of columns the original's: by name, then by order."""
-        theirs, ours = self.release.pair_names, self.original.pair_names
-        pairs = {number: ours.index(names) for number, names in enumerate(theirs) if names in ours}
-        free = [number for number in range(len(ours)) if number not in pairs.values()]
-        pairs |= zip((number for number in range(len(theirs)) if number not in pairs), free, strict=False)
-        return dict(sorted(pairs.items()))
-
-    @cached_property
-    def ids_kept(self) -> bool:
-        names = set(self.release.people[1]) - {""}
-        return bool(self.original.users and names and names <= set(self.original.users[1]))
+    def __init__(self, original: Any, release: Dataset, options: Options) -> None:
+        """Read the `original`, which is a table or paths."""
+        self.original, self.release, self.options = read_original(original, options, release.labels), release, options
+        self.zones = of_rows(options.zones, self.original)
+        self.in_zones = rows_inside(self.zones, self.original.positions)  # the original's rows that should be gone
+        self.pairs = _matched_pairs(self.original.pair_names, release.pair_names)
+        ids = set(release.people[1]) - {""}
+        self.ids_kept = bool(self.original.users and ids and ids <= set(self.original.users[1]))
 
     @cached_property
     def match(self) -> _Both:
@@ -157,7 +133,9 @@ class Sides:
     def _shared_columns(self) -> list[_Both]:
         """The time and the other columns, where the release has kept the original's values."""
         original, release, done = self.original, self.release, self.options.done
-        time = original.published_time(done.round_time, done.timezone) if done.round_time else original.time
+        time = original.time
+        if done.round_time:
+            time = np.concatenate([part.seconds(done.round_time, done.timezone) for part in original.parts])
         ours, theirs = (np.nan_to_num(seconds.round(3), nan=np.inf) for seconds in (time, release.time))
         candidates = [(ours, theirs)] if np.isfinite(ours).any() and np.isfinite(theirs).any() else []
         for name in (name for name in release.others if name in original.others):
@@ -170,7 +148,7 @@ class Sides:
         original, before = self.original, np.r_[0, np.cumsum(counted)]
         numbers = before[:-1] - before[original.starts[original.files]]
         lat, lon = original.positions[self.pairs[0]]
-        return np.where(original.in_lines, numbers, sort_keys(key, lat, lon, numbers))
+        return np.where(original.lines >= 0, numbers, sort_keys(key, lat, lon, numbers))
 
     def _merged_files(self, rows: Array) -> Array:
         """For each row, the first of the files that were shuffled into one with its own."""
@@ -248,6 +226,14 @@ class _Files(NamedTuple):
         paths = (side.parts[number].entry.inside for number in files)
         stems = [hash((path.parent, split_name(path.name)[0])) for path in paths]
         return cls(size, np.array(stems), marks[probes], points)
+
+
+def _matched_pairs(ours: list[tuple[str, str]], theirs: list[tuple[str, str]]) -> dict[int, int]:
+    """For each released pair of columns the original's: by name, then by order."""
+    pairs = {number: ours.index(names) for number, names in enumerate(theirs) if names in ours}
+    free = [number for number in range(len(ours)) if number not in pairs.values()]
+    pairs |= zip((number for number in range(len(theirs)) if number not in pairs), free, strict=False)
+    return dict(sorted(pairs.items()))
 
 
 def _comparable(ours: pa.Array, theirs: pa.Array, key: Key | None) -> _Both:

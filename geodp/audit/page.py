@@ -1,18 +1,21 @@
-"""The parts of the audit's page and the comparison's: sections with a table or a plot. None has a script."""
+"""The sections of an audit and of a comparison, for the terminal and for a page. None has a script."""
 
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import zip_longest
 from typing import NamedTuple
 
+_BULLET = textwrap.TextWrapper(100, " - ", "   ", break_on_hyphens=False, break_long_words=False)
+_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*|geodp (?:release|zone \w+|fuzz)")
 _COLOURS = {"true": "#1c242b", "fuzzed": "#d55e00", "band": "#b7dfb9"}
 _STYLE = """
 .geodp-page{font:15px/1.5 system-ui,sans-serif;color:#1c1c1c;background:#fff;max-width:800px;margin:auto;padding:16px;
   overflow-wrap:anywhere;
   h1{font-size:21px;line-height:1.3;border-left:6px solid;padding-left:12px}
   h2{font-size:17px;margin:28px 0 4px}
-  p,li{margin:6px 0}
-  ol,ul{padding-left:22px}
+  p{margin:6px 0}
   code{background:#f1f1f1;padding:1px 4px;border-radius:3px;display:inline-block}
   .private{background:#fff4dc;padding:8px 12px;border-radius:4px}
   table{border-collapse:collapse;width:100%;table-layout:fixed}
@@ -38,23 +41,29 @@ class Plot(NamedTuple):
 
 
 class Section(NamedTuple):
-    """One result. Each row is a name and its figures, and its bar runs from 0 to 1."""
+    """One result in words, a paragraph to a line. Each row is a name and its figures, and its bar runs from 0 to 1."""
 
     title: str
-    sentence: str
+    words: str
     heads: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     bars: Sequence[float] = ()
     plot: Plot | None = None
+
+    def text(self) -> str:
+        table = [(self.title, self.heads), *((f"   {row[0]}", row[1:]) for row in self.rows)]
+        lines = [(f"{name:44}" + "".join(f"{cell:>14}" for cell in cells)).rstrip() for name, cells in table]
+        return "\n".join([*lines, *map(_BULLET.fill, self.words.splitlines())])
 
     def html(self) -> str:
         rows = [f"<tr><th></th>{''.join(f'<th>{head}</th>' for head in self.heads)}</tr>"]
         for (name, *cells), share in zip_longest(self.rows, self.bars):
             bar = "" if share is None else f'<div class="bar"><div style="width:{max(share, 0):.1%}"></div></div>'
             rows.append(f"<tr><td>{escape(name)}{bar}</td>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>")
-        words = f"<h2>{escape(self.title)}</h2><p>{escape(self.sentence[0].upper() + self.sentence[1:])}</p>"
+        words = _FLAG.sub(r"<code>\g<0></code>", escape(self.words)).replace("\n", "</p><p>")
         table = f"<table>{''.join(rows)}</table>" if self.rows else ""
-        return f"<section>{words}{table}{_svg(self.plot) if self.plot and len(self.plot.ticks) > 1 else ''}</section>"
+        plot = _svg(self.plot) if self.plot and len(self.plot.ticks) > 1 else ""
+        return f"<section><h2>{escape(self.title)}</h2><p>{words}</p>{table}{plot}</section>"
 
 
 def fragment(parts: Iterable[str]) -> str:

@@ -1,12 +1,12 @@
 """How many residents a report hides its own among, given a public layer of where people live."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial import KDTree
 
-from geodp.audit.findings import Residents
 from geodp.audit.geometry import Array, group_means, group_rows, length, to_xyz
 from geodp.errors import DataError
 from geodp.ground.crowd import Crowd
@@ -23,44 +23,55 @@ _PAIRS_AT_ONCE = 2e6
 Density = Callable[[Array], Array]
 
 
-def hiding(
-    layer: Population, truth: Array, reports: Array, density: Density | None, cells: Crowd | None
-) -> dict[str, Residents]:
+@dataclass(frozen=True)
+class Residents:
+    """How many residents some rows hide among."""
+
+    rows: int
+    median_k: float  # residents who are nearer to the true position than the report is
+    k_under_5: float  # a share of the rows
+    median_odds: float  # the report leaves odds of one in so many on its resident
+    worst_odds: float
+    odds_under_100: float  # the share of the rows with odds shorter than 1 in 100
+
+
+def hiding(layer: Population, degrees: Array, density: Density | None, cells: Crowd | None) -> dict[str, Residents]:
     """Spatial k and the odds on the resident, for "all" rows and for the "sparsest" 5%, on a random sample.
 
-    `truth` and `reports` are degrees of shape (2, rows). The odds follow from the `density` of the noise at each
-    distance, or from the measured displacements if it is None. A crowd's `cells` know their own.
+    `degrees` are the positions and the reports, each of shape (2, rows). The odds follow from the `density` of the
+    noise at each distance, or from the measured displacements if it is None. A crowd's `cells` know their own.
     """
-    rows, every_move, radius = _sample(truth, reports)
-    true_points, report_points, moved = to_xyz(*truth[:, rows]), to_xyz(*reports[:, rows]), every_move[rows]
-    homes, weights = _residents(layer, truth[:, rows], radius)
+    (truth, reports), moved, every_move, radius = _sample(degrees)
+    true_points, report_points = to_xyz(*truth), to_xyz(*reports)
+    homes, weights = _residents(layer, truth, radius)
+    k = _sums(homes, weights, true_points, np.maximum(moved - _TIE, 0))
     boxes = _merged(homes, weights, max(radius, _NEIGHBOURHOOD) / 16)
-    neighbours = _sums(*boxes, true_points, np.full(len(rows), _NEIGHBOURHOOD))
+    neighbours = _sums(*boxes, true_points, np.full(len(k), _NEIGHBOURHOOD))
     if np.mean(neighbours > 0) < 0.1:
         raise DataError(f"{layer.name} has no residents where the rows are. Check the layer and --population-crs.")
-    k = _sums(homes, weights, true_points, np.maximum(moved - _TIE, 0))
     if cells:
-        cell, (lat, lon) = cells.index(*reports[:, rows]), truth[:, rows]
+        cell, (lat, lon) = cells.index(*reports), truth
         one_in = cells.flow[cell] / np.maximum(cells.chance(lat, lon, cell), 1e-12)
     else:
         density = density or _measured_density(every_move, radius)
-        near = _sums(*_merged(homes, weights, radius / 16), report_points, np.full(len(rows), 2.5 * radius), density)
+        near = _sums(*_merged(homes, weights, radius / 16), report_points, np.full(len(k), 2.5 * radius), density)
         one_in = near / np.maximum(density(moved), 1e-30)
     one_in = np.clip(one_in, 1, max(layer.total, 1))  # the report's own resident exists, whatever the layer says
-    sparsest = np.argsort(neighbours, kind="stable")[: int(np.ceil(_SPARSEST * len(rows)))]
+    sparsest = np.argsort(neighbours, kind="stable")[: int(np.ceil(_SPARSEST * len(k)))]
     return {"all": _summary(k, one_in), "sparsest": _summary(k[sparsest], one_in[sparsest])}
 
 
-def spatial_k(layer: Population, truth: Array, reports: Array) -> Array:
+def spatial_k(layer: Population, degrees: Array) -> Array:
     """For the same sample: the residents who are nearer to each true position than its report is."""
-    rows, moved, radius = _sample(truth, reports)
-    return _sums(*_residents(layer, truth[:, rows], radius), to_xyz(*truth[:, rows]), np.maximum(moved[rows] - _TIE, 0))
+    (truth, _), moved, _, radius = _sample(degrees)
+    return _sums(*_residents(layer, truth, radius), to_xyz(*truth), np.maximum(moved - _TIE, 0))
 
 
-def _sample(truth: Array, reports: Array) -> tuple[Array, Array, float]:
-    """Random rows, how far every row moved, and the radius that holds 95% of them."""
-    moved = length(to_xyz(*reports) - to_xyz(*truth))
-    return simulation_rng(0).permutation(len(moved))[:MOST_ROWS], moved, max(float(np.quantile(moved, 0.95)), 10)
+def _sample(degrees: Array) -> tuple[Array, Array, Array, float]:
+    """Random rows, how far those and all rows moved, and the radius that holds 95% of all."""
+    moved = length(to_xyz(*degrees[1]) - to_xyz(*degrees[0]))
+    rows = simulation_rng(0).permutation(len(moved))[:MOST_ROWS]
+    return degrees[..., rows], moved[rows], moved, max(float(np.quantile(moved, 0.95)), 10)
 
 
 def _summary(k: Array, one_in: Array) -> Residents:

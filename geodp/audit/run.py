@@ -7,13 +7,11 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from geodp.audit import inputs, layout, text, zones
+from geodp.audit import inputs, layout
 from geodp.audit.advice import advise
-from geodp.audit.attacks import Case, is_exact
-from geodp.audit.geometry import present
+from geodp.audit.attacks import Case, Promise, search_unmatched
 from geodp.audit.inputs import Options
+from geodp.audit.matching import Sides
 from geodp.audit.report import Report
 from geodp.columns import Hints
 from geodp.errors import DataError, UsageError, shown_path
@@ -110,49 +108,40 @@ def _options(receipt: Receipt | None, given: dict[str, Any]) -> Options:
 def audit(original: Any, fuzzed: Any, options: Options) -> Report:
     """A true position that is found stands even if the release cannot be read or matched; no other verdict does."""
     _check_promise(options)
-    release = failure = case = None
+    case = failure = None
     try:
         release = inputs.read_fuzzed(fuzzed, options)
     except DataError as error:
+        release, failure = inputs.Dataset([]), error
+    sides, promise = Sides(original, release, options), Promise(options, release)
+    try:
+        case = None if failure else Case(sides, promise)
+    except DataError as error:
         failure = error
-    truth = inputs.read_original(original, options, release.labels if release else ())
-    hidden = zones.of_rows(options.zones, truth)
-    secret = zones.rows_inside(hidden, truth.positions) if is_exact(options) else slice(None)
-    secrets = [present(pair[None, :, secret]) for pair in (*truth.positions, *truth.written)]
-    reports = present(np.concatenate([release.positions, release.written])) if release else np.empty((2, 0))
-    found = list(text.search_release(fuzzed, release, text.PositionSearch(secrets, reports)))
+    why = f"No attack was run, because the release cannot be {'matched row by row' if release.parts else 'read'}."
+    results: dict[str, Any] = case.measurements() if case else {"leaks": [], "notes": (why,)}
+    results["leaks"] = (*results["leaks"], *search_unmatched(fuzzed, sides, promise, results["leaks"]))
+    if failure and not results["leaks"]:
+        raise failure
     report = Report(
         release=shown_path(fuzzed.absolute().name) if isinstance(fuzzed, Path) else None,
         date=str(date.today()),
         promise=claims(options.receipt).promise if options.receipt else None,
-        original_rows=len(truth),
-        released_rows=len(release or ()),
-        kept_names=layout.kept_names(truth, release) if release else 0,
+        original_rows=len(sides.original),
+        released_rows=len(release),
+        kept_names=layout.kept_names(sides.original, release),
+        **results,
     )
-    if release is not None:
-        case = Case(truth, release, options, hidden)
-        strays = list(case.stray_positions())
-        if not (failure := case.failure()):
-            report = replace(report, **case.measurements())
-        # The searches that need no matching find again what is in a report or a column that is known to leak.
-        found = [leak for leak in found if not any(one.place.startswith(f"{leak.place}, ") for one in report.leaks)]
-        found = found if any(leak.kind in ("report", "zone") for leak in report.leaks) else strays + found
-    if failure:
-        if not found:
-            raise failure
-        why = "read" if release is None else "matched row by row"
-        report = replace(report, notes=(f"No attack was run, because the release cannot be {why}.",))
-    report = replace(report, leaks=(*report.leaks, *found))
-    return replace(report, advice=advise(report, options, None if failure else case))
+    return replace(report, advice=tuple(advise(report, options, case)))
 
 
 def _check_promise(options: Options) -> None:
     receipt, name = options.receipt, options.policy
     privacy = None if options.privacy is None else check_privacy(options.privacy)
     if receipt is None:
-        if privacy is None and name and not is_exact(options):
+        if privacy is None and name and not options.is_exact:
             raise UsageError("--policy describes a promise, so it needs the privacy too, as in --radius 500m.")
-        if is_exact(options) and options.zones is None:
+        if options.is_exact and options.zones is None:
             raise UsageError(f"--policy {name} protects only what is inside zones. Give them with --zones.")
         if privacy or name or options.step:
             make_policy(privacy, name or "independent", step=options.step)

@@ -24,10 +24,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.spatial import KDTree
 
-from geodp.audit.findings import Leak
 from geodp.audit.geometry import Array, grid_keys
 from geodp.audit.inputs import Dataset
-from geodp.audit.leaks import distinct_keys, is_surprising
+from geodp.audit.leaks import Leak, among, distinct_keys, is_surprising
 from geodp.errors import DataError, shown_path
 from geodp.formats.dataframes import open_table
 from geodp.formats.limits import check_unpacked
@@ -179,10 +178,7 @@ class PositionSearch:
         for distance in (1, 2, 3) if len(self._reports) else ():
             lat, lon = _neighbours(len(values), (distance,))
             lat, lon = (end[~(taken[lat] & taken[lon])] for end in (lat, lon))
-            keys = grid_keys(values[[lat, lon]], 7)
-            fits = (keys >= self._reports[0]) & (keys <= self._reports[-1])
-            lat, lon, keys = lat[fits], lon[fits], keys[fits]
-            hit = self._reports[np.searchsorted(self._reports, keys)] == keys
+            hit = among(grid_keys(values[[lat, lon]], 7), self._reports)
             taken[lat[hit]] = taken[lon[hit]] = True
         return taken
 
@@ -223,15 +219,15 @@ def numbers_in(blocks: Iterable[bytes]) -> Numbers:
     return Numbers.joined(found)
 
 
-def search_release(fuzzed: Any, release: Dataset | None, scanner: PositionSearch) -> Iterator[Leak]:
-    """Search all that goes out with a table, a file or a folder. `release` is its rows, if they could be read."""
-    for part, start in zip(release.parts, release.starts, strict=False) if release else ():
-        if release and part.format in _CELLS_IN_BINARY:
+def search_release(fuzzed: Any, release: Dataset, scanner: PositionSearch) -> Iterator[Leak]:
+    """Search all that goes out with a table, a file or a folder. `release` is what could be read as rows."""
+    for part, start in zip(release.parts, release.starts, strict=False):
+        if part.source.format in _CELLS_IN_BINARY:
             numbers = Numbers.joined([in_cells(part.text(name)) for name in part.others])
             if len(rows := scanner.search(numbers._replace(row=numbers.row * 8)) // 8):  # so no pair spans two rows
                 yield Leak("text", len(rows), release.place(start + rows[0]))
     if isinstance(fuzzed, Path):
-        texts = _files(fuzzed, [part.entry.inside for part in release.parts] if release else [])
+        texts = _files(fuzzed, [part.entry.inside for part in release.parts])
     else:
         texts = iter([("the table's metadata", _schema_texts(open_table(fuzzed).source().schema))])
     for where, blocks in texts:

@@ -1,14 +1,13 @@
 """Track recovery: run every attack, and score it against the true positions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geodp.audit import geometry, homes
-from geodp.audit.findings import FOUND_WITHIN, Score
-from geodp.audit.geometry import Array, MatchedRows, NoiseModel, group_rows, length, onto_ellipsoid, run_starts
+from geodp.audit.geometry import Array, MatchedRows, NoiseModel, Score, group_rows, length, onto_ellipsoid, run_starts
 from geodp.audit.smoothing import Knots, SortedReports, kalman, moving_average, pull_together
 from geodp.audit.sticky import Graph, recover_path, smooth_graph
 from geodp.noise.keys import simulation_rng
@@ -22,53 +21,32 @@ _HALF_WINDOWS = (1, 2, 4, 8, 16, 32, 64, 150, 500, 2000, 10_000)
 _AGILITIES = tuple(4.0**power for power in range(-8, 7))
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     """An attack's estimate for each row, and their median error."""
 
     error: float
     path: Array
 
 
-def attack_places(case: MatchedRows) -> dict[str, Any]:
+def attack_places(rows: MatchedRows) -> dict[str, Any]:
     """Recover tracks, and find homes from the reports and from the recovered tracks."""
-    case = case.some_users(MOST_HOME_ROWS, _LEAST_USERS)  # the attacks take each user alone, so a sample tells the same
-    rows, time = _track_rows(case)
-    places, at_home = homes.find_homes(case.user, case.truth, case.stops)
-    fits, errors, nights = [], [], []
-    timed = at_home & np.isfinite(case.time)
-    for reports, noise in ((case.reports, case.noise), (case.truth, geometry.UNFUZZED)):
-        fit = recover(case.user[rows], time, reports[rows], case.truth[rows], noise) if len(rows) else {}
-        error = homes.home_errors(case.user, reports, places, at_home, noise) if at_home.any() else {}
-        if timed.any():
-            nights.append(homes.nightly_errors(case.user[timed], case.time[timed], reports[timed], places))
-            error["nightly_mean"] = nights[-1].pop(0)
-        if (there := at_home[rows]).any():
-            path = min(fit.values(), key=lambda one: one.error).path
-            error["track_mean"] = homes.mean_errors(case.user[rows][there], path[there], places)
-        fits.append(fit)
-        errors.append(error)
-    found = {
-        "tracks": {name: Score(fits[0][name].error, fits[1][name].error) for name in fits[0]},
-        "track_rows": len(rows),
-    }
-    if not at_home.any():
-        return found
-    scores = {name: Score(*(float(np.median(error[name])) for error in errors)) for name in errors[0]}
-    best = min(scores, key=lambda name: scores[name].release)
-    near = Score(*(float(np.mean(error[best] <= FOUND_WITHIN)) for error in errors))
-    found["nights"] = {n: Score(*(float(np.median(side[n])) for side in nights)) for n in (nights[0] if nights else ())}
-    return found | {"homes": scores, "homes_found": near, "home_users": len(errors[0]["mean"])}
+    rows = rows.some_users(MOST_HOME_ROWS, _LEAST_USERS)  # the attacks take each user alone, so a sample tells the same
+    tracked, fits = attack_tracks(rows)
+    path = np.full(rows.truth.shape, np.nan)
+    if fits:
+        path[tracked] = min(fits.values(), key=lambda fit: fit.error).path
+    tracks = {name: Score(fit.error, 0.0) for name, fit in fits.items()}  # true positions are the track already
+    return {"tracks": tracks, "track_rows": len(tracked), **homes.attack(rows, path)}
 
 
-def _track_rows(case: MatchedRows) -> tuple[Array, Array]:
-    """The rows to attack as tracks, and their times. Without times, the file's order is all there is."""
-    if np.median(np.bincount(case.user)[case.user]) < _LEAST_TRACK:
-        return np.empty(0, np.intp), np.empty(0)
-    time = case.time if np.isnan(case.time).mean() < 0.5 else np.zeros(len(case.time))
-    rows = np.flatnonzero(~np.isnan(time))
-    rows = rows[choose_rows(case.user[rows], time[rows], case.reports[rows], case.noise.step)]
-    return rows, time[rows]
+def attack_tracks(rows: MatchedRows) -> tuple[Array, dict[str, Fit]]:
+    """The rows that were attacked as tracks, and each attack's fit. Without times, the file's order is all there is."""
+    if np.median(np.bincount(rows.user)[rows.user]) < _LEAST_TRACK:
+        return np.empty(0, np.intp), {}
+    time = rows.time if np.isnan(rows.time).mean() < 0.5 else np.zeros(len(rows))
+    some = np.flatnonzero(~np.isnan(time))
+    some = some[choose_rows(rows.user[some], time[some], rows.reports[some], rows.noise.step)]
+    return some, recover(rows.user[some], time[some], rows.reports[some], rows.truth[some], rows.noise)
 
 
 def choose_rows(user: Array, time: Array, reports: Array, step: float | None = None) -> Array:

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import i0e, logsumexp, softmax
 
-from geodp.audit.findings import FOUND_WITHIN, ZoneAttack
-from geodp.audit.geometry import RADIUS_PER_SCALE, Array, run_starts, to_xyz
+from geodp.audit.geometry import FOUND_WITHIN, RADIUS_PER_SCALE, Array, run_starts, to_xyz
 from geodp.audit.homes import busiest_places
 from geodp.audit.inputs import Dataset
 from geodp.errors import DataError
@@ -77,6 +76,18 @@ class Routes:
 
     def trip_starts(self, rows: Array) -> Array:
         return np.asarray(run_starts(self.track[rows]) | np.r_[True, np.diff(self.time[rows]) > _PAUSE][: len(rows)])
+
+
+@dataclass(frozen=True)
+class ZoneAttack:
+    """How well the routes into the zones give away the places that they hide."""
+
+    zones: int  # that were attacked
+    radius_m: float  # of the widest
+    trips: int  # routes into or out of them
+    error_m: Mapping[int, float]  # the median by the number of trips used; 0 is the zone's centre alone
+    found: int  # zones whose place all their trips give away
+    counters: tuple[str, ...] = ()  # released columns that measure the part of a trip inside a zone
 
 
 def of_rows(source: Any, original: Dataset) -> list[Zone]:

@@ -18,6 +18,12 @@ def fuzzed(lat, lon, policy, seed=0, user=None, privacy=PRIVACY, decimals=5):
     return np.array([reports.lat, reports.lon])
 
 
+def matched(truth, reports, user=None, time=None, noise=geometry.UNFUZZED):
+    row = np.arange(len(truth[0]))
+    user, time = (0 * row if given is None else given for given in (user, time))
+    return geometry.MatchedRows(row, row, user, np.array([truth, reports]), time, time, row >= 0, noise)
+
+
 def wander(rows, start=(40.0, 116.0), seed=0):
     """A rider at 5 m/s who keeps within about a kilometre, and so crosses the own track often."""
     rng = np.random.default_rng(seed)
@@ -123,8 +129,8 @@ def test_averaging_finds_homes_only_under_independent_noise(policy, low, high):
     )
     places, at_home = homes.find_homes(user, geometry.to_xyz(lat, lon), np.ones(len(user), bool))
     assert (at_home == ~at_work).all()
-    reports = geometry.to_xyz(*fuzzed(lat, lon, policy, user=user))
-    for errors in homes.home_errors(user, reports, places, at_home, geometry.NoiseModel.laplace(500)).values():
+    rows = matched((lat, lon), fuzzed(lat, lon, policy, user=user), user, noise=geometry.NoiseModel.laplace(500))
+    for errors in homes.home_errors(rows, places, at_home).values():
         assert low < np.median(errors) < high
 
 
@@ -133,10 +139,9 @@ def linked(spread, radius):
     user, slot = np.repeat(np.arange(200), 6), np.tile(np.arange(6), 200)
     truth = geodesy.step(50.0, 8.0, *rng.uniform(0, spread, (2, len(user))))
     privacy = geodp.Privacy.from_radius(radius)
-    crowd = linkage.ReportsBySlot.of(user, slot, geometry.to_xyz(*fuzzed(*truth, "independent", privacy=privacy)))
-    noise, known = geometry.NoiseModel.promised(make_policy(privacy)), linkage.known_rows(user, slot)
-    shares = linkage.singled_out(crowd, noise, known, user, slot, geometry.to_xyz(*truth))
-    return shares, np.median(linkage.anonymity(crowd, noise))
+    reports, noise = fuzzed(*truth, "independent", privacy=privacy), geometry.NoiseModel.promised(make_policy(privacy))
+    linker = linkage.Linker(matched(truth, reports, user, 3600.0 * slot, noise))
+    return list(linker.singled_out(linker.known_rows()).values()), linker.anonymity()["median_k"]
 
 
 def test_linkage_grows_with_knowledge_and_falls_with_noise():
@@ -155,7 +160,7 @@ def test_unique_share_counts_combinations():
 
 
 def problems(truth, reports, law, user=None):
-    return displacement.measure("", np.zeros(truth.shape[1]) if user is None else user, truth, reports, law).problems
+    return displacement.measure("", matched(truth, reports, user), law).problems
 
 
 @pytest.fixture(scope="module")
@@ -199,6 +204,6 @@ def test_sticky_counts_a_repeated_report_once():
     user = np.repeat(np.arange(5), 4000)
     truth = np.array([user + 0.5, user + 0.5])
     reports = fuzzed(*truth, "sticky", user=user)
-    result = displacement.measure("", user, truth, reports, make_policy(PRIVACY, "sticky"))
+    result = displacement.measure("", matched(truth, reports, user), make_policy(PRIVACY, "sticky"))
     assert (result.units, result.problems) == (5, ())
     assert problems(truth, reports, make_policy(PRIVACY), user)  # as 20,000 fresh draws, they could not be

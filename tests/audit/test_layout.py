@@ -9,7 +9,7 @@ import pytest
 import geodp
 from geodp import synthetic
 from geodp.audit import audit_files, audit_tables
-from geodp.audit.inputs import Options
+from geodp.audit.inputs import Options, read_fuzzed
 from geodp.audit.matching import Sides
 from geodp.noise import geodesy
 
@@ -115,7 +115,7 @@ def test_files_are_paired_by_what_they_hold(tmp_path, timed):
     write(tmp_path / "out", {f"{(5 * n + 2) % 6}.csv": noisy(frame, n) for n, frame in enumerate(frames)})
     report = audit_files(tmp_path / "in", tmp_path / "out", privacy="500m")
     assert (report.matched_rows, report.displacement[0].problems, report.kept_names) == (180, (), 0)
-    sides = Sides.read(tmp_path / "in", tmp_path / "out", Options())
+    sides = Sides(tmp_path / "in", read_fuzzed(tmp_path / "out", Options()), Options())
     assert ((5 * sides.original.files[sides.match[0]] + 2) % 6 == sides.release.files[sides.match[1]]).all()
 
 
