@@ -89,8 +89,14 @@ class Counting:
         asked = {name: layers.pop(name) for name in ("by", "timezone", "flows", "weight", "per_user")}
         how = Reading(hints, reading, self.receipt(fuzzed), **asked)
         noise = options.law_of(how.receipt, privacy, policy)
+        may_be_log = how.receipt is None and policy is None
         with talk.progress("Counting") as advance:
-            return answer(fuzzed, how, noise, areas, progress=advance, **layers, **more)
+            found = answer(fuzzed, how, noise, areas, may_be_log=may_be_log, progress=advance, **layers, **more)
+        if may_be_log:
+            talk.say(
+                f"With no receipt, these rows were counted as {found.policy.name} noise. If it is not, pass --policy."
+            )
+        return found
 
 
 def _circle(text: str | None) -> "Regions | None":

@@ -76,8 +76,6 @@ def command(
         talk.print_json(_as_json(found.table, found.policy))
     else:
         _report(found.table, output)
-    if policy is None and found.table.receipt is None:
-        talk.say("With no receipt the noise is taken as independent. For a log, pass --receipt, or its --policy.")
     if truth is not None and output is not None:
         talk.warn("the true counts in the output carry no privacy. To publish, count again without --truth.")
 

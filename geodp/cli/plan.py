@@ -68,7 +68,7 @@ def command(
       geodp plan city.csv --regions districts.geojson --target 3% -o plan.svg
     """
     from geodp.counts.planning import RADII, try_radii
-    from geodp.counts.reading import Reading, Sample
+    from geodp.counts.reading import Reading, hold
     from geodp.regions import Regions
 
     share, metres = _share(target), [parse_distance(radius, "--radius") for radius in radii] or RADII
@@ -79,9 +79,9 @@ def command(
         )
     regions = areas.build()
     how = Reading(hints, reading, weight=weight, per_user=per_user, times=True)
-    rows = Sample.read(sample, how, Privacy.from_radius(max(metres)))
-    regions = regions if isinstance(regions, Regions) else Regions._cells(regions, rows)
-    result = try_radii(rows, regions, metres, share, policy, step)
+    rows, usual = hold(sample, how, Privacy.from_radius(max(metres)))
+    regions = regions if isinstance(regions, Regions) else Regions._occupied(regions, *rows.ends[0])
+    result = try_radii(rows, regions, metres, share, policy or usual, step)
     if rows.note:
         talk.say(rows.note.replace(", or pass --flows", ""))
     if output is not None:

@@ -1,14 +1,14 @@
 """Regional counts from many reports.
 
 =============  ==========================================================================================
-reading        a release read by its receipt, and what is taken of each row
+reading        a release read by its receipt, in passes over a table, file or folder
 histogram      reports summed in bounded memory, knowing which rows share a draw of noise
 tiles          small planes over the dense places, with the noise as a blur
 deconvolution  undoing the noise on a tile, alone or guided by a public layer
 intervals      how far a region's estimate may be off
-density        the estimate by region and by cell; `crowd` is the same for reports in crowd cells
+density        the estimate by region and by cell, for plain reports and for those in crowd cells
 crossing       splitting a region's estimate by group or by destination
-tally          `count`, and its passes over a table, file or folder
+tally          `count`, and what each of its passes adds up
 planning       `plan`: all of it tried out at several radii
 table          the results, shown, saved and plotted. Only this is loaded here, since it needs no SciPy
 =============  ==========================================================================================

@@ -14,7 +14,6 @@ from scipy import sparse
 
 from geodp.counts.histogram import Array
 from geodp.counts.intervals import Z95
-from geodp.counts.tiles import membership
 from geodp.regions import Regions
 
 _CELLS_AT_ONCE = 1 << 21  # rows times columns of the table
@@ -40,10 +39,10 @@ class Origins:
     def of(self, lat: Array, lon: Array) -> Any:
         """A sparse row for each report, with its chance of each region and then of the outside."""
         if self.index is None:
-            return membership(self.regions, lat, lon)
+            return self.regions._membership(lat, lon)
         rows = self.index(lat, lon)
         is_listed = rows >= 0
-        both = [self.chances[rows[is_listed]], membership(self.regions, lat[~is_listed], lon[~is_listed])]
+        both = [self.chances[rows[is_listed]], self.regions._membership(lat[~is_listed], lon[~is_listed])]
         return sparse.vstack(both, format="csr")[np.argsort(np.argsort(~is_listed, kind="stable"))]
 
 
@@ -55,39 +54,31 @@ class Margin(NamedTuple):
     scattered: Array  # the part of the variance from reports that count where they lie
 
 
-class Sums:
+def sum_rows(first: Any, second: Any, weight: Array, signs: Sequence[Array], lift: Array) -> Array:
+    """What rows add to each cell of the table, as `_Sums` takes it.
+
+    They are given by their chances along each axis, and by the signs that tell which share a draw of noise.
+    """
+    sums, step = np.zeros((3 + len(signs), *lift.shape)), max(_CELLS_AT_ONCE // lift.shape[1], 1)
+    for start in range(0, len(weight), step):
+        part = slice(start, start + step)
+        a, b, w = first[part], second[part], weight[part]
+        # Where regions overlap, a row's chances sum to more than one, and so must what it adds.
+        scale = w * a.sum(axis=1) / np.maximum(b.multiply(a @ lift).sum(axis=1), 1e-300)
+        sums[0] += lift**2 * cross(a * a, b * b, scale**2)
+        for table, factor in zip(sums[1:], (1, w, *(sign[part] for sign in signs)), strict=True):
+            table += lift * cross(a, b, scale * factor)
+    return sums
+
+
+class _Sums:
     """What one pass over the rows adds up, for each cell of the table."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.weight, self.squares, self.certain = np.zeros((3, *shape))
-        self.signed: Any = 0
-
-    def add(self, first: Any, second: Any, weight: Array, signs: Sequence[Array], lift: Array) -> None:
-        """Take in rows, given their chances along each axis and the signs that tell which share a draw of noise."""
-        step = max(_CELLS_AT_ONCE // lift.shape[1], 1)
-        for start in range(0, len(weight), step):
-            part = slice(start, start + step)
-            a, b, w = first[part], second[part], weight[part]
-            # Where regions overlap, a row's chances sum to more than one, and so must what it adds.
-            scale = w * a.sum(axis=1) / np.maximum(b.multiply(a @ lift).sum(axis=1), 1e-300)
-            self.weight += lift * cross(a, b, scale)
-            self.squares += lift * cross(a, b, scale * w)
-            self.certain += lift**2 * cross(a * a, b * b, scale**2)
-            if signs:
-                self.signed = self.signed + np.array([lift * cross(a, b, scale * sign[part]) for sign in signs])
-
-    def __add__(self, other: "Sums") -> "Sums":
-        for name, values in vars(other).items():
-            setattr(self, name, getattr(self, name) + values)
-        return self
-
-    def repeats(self) -> Any:
-        """For each cell, by how much rows that share a draw of noise multiply its variance."""
-        return np.maximum(_ratio(np.square(self.signed).mean(axis=0), self.certain), 1) if np.ndim(self.signed) else 1
-
-    def variance(self) -> Array:
-        """The variance of each cell from not knowing which rows are in it."""
-        return np.asarray(np.maximum(self.squares - self.certain, 0) * self.repeats())
+    def __init__(self, sums: Array) -> None:
+        self.certain, self.weight, self.squares, *signed = sums
+        # By how much rows that share a draw of noise multiply the variance, which is from not knowing which are in it.
+        self.repeats = np.maximum(_ratio(np.square(signed).mean(axis=0), self.certain), 1) if signed else 1
+        self.variance = np.maximum(self.squares - self.certain, 0) * self.repeats
 
 
 def cross(first: Any, second: Any, weight: Array) -> Array:
@@ -113,22 +104,22 @@ def lifts(table: Array) -> Array:
 
 
 def estimate_table(
-    sweep: Callable[[Array | None], Sums], rows: Margin, columns: Margin | None = None, *, overlap: bool
+    sweep: Callable[[Array | None], Array], rows: Margin, columns: Margin | None = None, *, overlap: bool
 ) -> tuple[Array, Array, Array]:
     """The table's estimates, lows and highs. Without `columns`, those are groups, whose totals have no noise.
 
-    `sweep` makes one pass over the rows with the given lifts, or with None for all ones. Regions that `overlap`
-    do not compete for a row, as an update takes them to, so they get only the first pass.
+    `sweep` makes one pass over the rows and adds up `sum_rows`, with these lifts or with None for all ones. Regions
+    that `overlap` do not compete for a row, as an update takes them to, so they get only the first pass.
     """
-    sums, updates = sweep(None), 1 if overlap else _MOST_UPDATES if columns is None else _MOST_FLOW_UPDATES
-    table, variance = sums.weight, sums.variance()
+    sums, updates = _Sums(sweep(None)), 1 if overlap else _MOST_UPDATES if columns is None else _MOST_FLOW_UPDATES
+    table, variance = sums.weight, sums.variance
     if columns is None:
         columns = Margin(table.sum(axis=0), *np.zeros((2, table.shape[1])))
     by_chance = np.outer(rows.estimate, columns.estimate) / columns.estimate.sum()
     table = _raked(table, rows.estimate, columns.estimate)
     for _ in range(updates - 1):
-        sums = sweep(_ratio(table, by_chance))
-        updated, variance = _raked(sums.weight, rows.estimate, columns.estimate), sums.variance()
+        sums = _Sums(sweep(_ratio(table, by_chance)))
+        updated, variance = _raked(sums.weight, rows.estimate, columns.estimate), sums.variance
         if np.square(updated - table).sum() <= _REAL_CHANGE * variance.sum() or not variance.any():
             break
         table = updated
@@ -143,7 +134,7 @@ def estimate_table(
         variance = variance + share * (1 - share) * scattered
     reach = Z95 * np.sqrt(variance + of_totals + uneven**2)
     # A small count is skewed: its variance grows with the truth, as in Wilson's interval.
-    skew = Z95**2 / 2 * np.minimum(_ratio(variance, table), _ratio(sums.squares, sums.weight) * sums.repeats())
+    skew = Z95**2 / 2 * np.minimum(_ratio(variance, table), _ratio(sums.squares, sums.weight) * sums.repeats)
     return table, np.maximum(table - reach, 0), table + skew + np.hypot(reach, skew)
 
 

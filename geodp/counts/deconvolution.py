@@ -14,7 +14,7 @@ import shapely
 from scipy import sparse
 
 from geodp.counts.histogram import Array
-from geodp.counts.tiles import Grid, Tile, membership, windows
+from geodp.counts.tiles import Grid, Tile, windows
 from geodp.noise import keys
 from geodp.regions import Regions
 from geodp.regions.layers import Population
@@ -254,7 +254,7 @@ class Guide(NamedTuple):
         points = sparse.csr_array(
             (self.weight, (self.cell, np.arange(len(self.cell)))), (self.totals.size, len(self.cell))
         )
-        by_points = (points @ membership(regions, self.lat, self.lon)[:, found]).T
+        by_points = (points @ regions._membership(self.lat, self.lon)[:, found]).T
         even = _GAPS + (_ELSEWHERE + 1 / trust - 1) * self.totals.ravel()
         return sparse.csr_array((by_points + by_area * even) / (self.totals.ravel() + even))
 

@@ -1,9 +1,10 @@
 """`Density`: the estimate of where the positions were, by region and cell by cell."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -15,33 +16,39 @@ from geodp.counts import intervals
 from geodp.counts.crossing import Origins
 from geodp.counts.deconvolution import Fit, Guide, Verdict, fit, judge, side_by_side
 from geodp.counts.histogram import (
+    NOT_INDEPENDENT,
     Array,
-    Bins,
     Histogram,
     Reports,
+    belie,
     bin_keys,
+    from_bins,
     square_index,
+    to_bins,
     to_cube,
-    warn_of_shared_draws,
 )
-from geodp.counts.reading import Sample, receipt_of
+from geodp.counts.reading import hold_given, receipt_of
 from geodp.counts.table import Counts
 from geodp.counts.tiles import LARGEST_RADIUS, Tile, cell_shares, lay_out
-from geodp.errors import UsageError
+from geodp.errors import DataError, GeodpWarning, UsageError
 from geodp.noise import geodesy, keys
-from geodp.noise.policies import Policy, make_policy
+from geodp.noise.policies import make_policy
 from geodp.noise.privacy import Privacy, check_privacy
 from geodp.regions import Regions
 from geodp.regions.layers import Population
 from geodp.release.receipt import Receipt
-from geodp.units import format_distance, format_share
+from geodp.units import format_distance, format_share, plural
+
+if TYPE_CHECKING:
+    from geodp.ground.crowd import Crowd
 
 _JUDGING_TILES = 4  # on which a prior is tested
 _ORIGIN_SQUARE = 1 / 8  # of the radius: reports in one such square are given the same origins
 _TRIES = 128  # origins for each square
 _SQUARES_AT_ONCE = 4096
 _COARSE = 1 / 8  # of the radius: bins larger than this blur the counts
-
+_NOTABLE_REPEATS = 2  # times the variance of independent noise
+_UNEVEN = 0.1  # of a crowd cell's rows of doubtful origin: how many may lie on the other side of a border
 _NEGLIGIBLE = 1e-4  # the share of a tile's estimate that its emptiest cells may hold and yet be left out
 
 
@@ -70,19 +77,21 @@ class Density:
         That of the reports, where they came with one.
     """
 
-    def __init__(
-        self, histogram: Histogram, prior: Population | None = None, exact: tuple[Array, Array, Array] | None = None
-    ) -> None:
-        bins, self._summary = histogram.read()
-        self._policy = histogram.policy
+    def __init__(self, histogram: Histogram, prior: Population | None = None, exact: Any = None) -> None:
+        bins, self._repeats = histogram.read()
+        self._policy, self._bin_size = histogram.policy, histogram.bin_size
         self.total = float(bins.weight.sum())
         self.measure = "positions"
         self.receipt: Receipt | None = None
-        self._reports = exact or bins[:3]
-        self._tiles, self._loose, self._skipped = lay_out(self._policy, bins)
+        self._reports = bins[:3] if exact is None else (*exact.ends[0], exact.weights)
+        self._missing = 0 if exact is None else exact.missing
         self._prior = prior
         self._fits: dict[int, Fit] = {}
         self._guided_fits: dict[int, Fit] = {}
+        self._lay_out(bins)
+
+    def _lay_out(self, bins: Reports) -> None:
+        self._tiles, self._loose, self._skipped = lay_out(self._policy, bins)
 
     def __repr__(self) -> str:
         return f"<Density of {self.total:,.10g} reports with a radius of {format_distance(self._policy.radius)}>"
@@ -98,19 +107,15 @@ class Density:
             The plain counts, where they are already known.
         """
         regions = Regions.of(regions)
-        shares = list(self._shares(regions))
-        estimate = self._estimate(regions, shares)
-        down, up = self._margins(regions, shares)
-        # The reports cannot check a prior's detail, so the intervals hold all that they would hold without it.
-        unguided = self._estimate(regions, shares, guided=False) if self._verdict.trust else estimate
+        estimate, low, high = self._intervals(regions)
         return Counts(
             regions,
             regions.tally(*self._reports) if reported is None else np.asarray(reported),
             estimate,
-            low=np.maximum(np.minimum(unguided - down, estimate - down / 2), 0),
-            high=np.minimum(np.maximum(unguided + up, estimate + up / 2), self.total),
+            low=np.maximum(low, 0),
+            high=np.minimum(high, self.total),
             too_small=intervals.too_small(regions, self._policy),
-            notes=tuple(self._notes()),
+            notes=(*missing_notes(self._missing), *self._repeat_notes(), *self._notes()),
             measure=self.measure,
             receipt=self.receipt,
         )
@@ -128,7 +133,7 @@ class Density:
 
     def cells(self) -> "Cells":
         """The estimator's own cells, as arrays `lat`, `lon`, `height`, `width`, `reported` and `estimate`."""
-        size = max(self._summary.bin_size, self._tiles[0].grid.cell if self._tiles else self._policy.radius / 8)
+        size = max(self._bin_size, self._tiles[0].grid.cell if self._tiles else self._policy.radius / 8)
         estimates = [fitted.estimate for fitted in side_by_side(self._best_fit, range(len(self._tiles)))]
         return _gather_cells(self._tiles, estimates, self._loose, size)
 
@@ -181,27 +186,32 @@ class Density:
                 estimate[found] += (matrix if guided else by_area) @ fit_of(index).estimate.ravel()
         return np.asarray(np.minimum(estimate, self.total))
 
-    def _margins(self, regions: Regions, shares: list[_Share]) -> Array:
-        """How far the 95% intervals reach below and above the estimates that have no prior."""
+    def _intervals(self, regions: Regions) -> tuple[Array, Array, Array]:
+        """The estimates, and the two ends of their 95% intervals."""
+        shares = list(self._shares(regions))
+        estimate = self._estimate(regions, shares)
         errors = np.tile(intervals.Z95**2 * self._loose_variance(regions), (2, 1))
 
         def of_tile(share: _Share) -> Array:
             tile, rng = self._tiles[share.tile], keys.simulation_rng(share.tile)
-            return intervals.tile_errors(tile, self._fit(share.tile), share.by_area, self._summary.repeats, rng)
+            return intervals.tile_errors(tile, self._fit(share.tile), share.by_area, self._repeats, rng)
 
         crossed = [share for share in shares if share.matrix is not None]
         for share, found in zip(crossed, side_by_side(of_tile, crossed), strict=True):
             errors[:, share.regions] += found
-        return np.sqrt(errors)
+        down, up = np.sqrt(errors)
+        # The reports cannot check a prior's detail, so the intervals hold all that they would hold without it.
+        unguided = self._estimate(regions, shares, guided=False) if self._verdict.trust else estimate
+        return estimate, np.minimum(unguided - down, estimate - down / 2), np.maximum(unguided + up, estimate + up / 2)
 
     def _loose_variance(self, regions: Regions) -> Array:
         """The part of each region's variance that is from reports which count where they lie."""
-        stretch = math.hypot(1, self._summary.bin_size / self._policy.radius)
+        stretch = math.hypot(1, self._bin_size / self._policy.radius)
         return intervals.crossing_variance(regions, self._policy, self._loose, stretch)
 
     def _origins(self, regions: Regions) -> Origins:
         """The chance of each region as the origin of a report, for each small square of ground that has some."""
-        size = max(self._summary.bin_size, _ORIGIN_SQUARE * self._policy.radius)
+        size = max(self._bin_size, _ORIGIN_SQUARE * self._policy.radius)
         numbers, chances = [np.empty(0, np.int64)], [sparse.csr_array((0, len(regions) + 1))]
         for index, found, _, matrix in self._shares(regions):
             if matrix is None:
@@ -217,15 +227,21 @@ class Density:
                 chances.append(tile.grid.origins(row[part], column[part], odds, _TRIES, rng) @ shares)
         return Origins(regions, sparse.vstack(chances, "csr"), partial(square_index, np.concatenate(numbers), size))
 
+    def _repeat_notes(self) -> Iterator[str]:
+        if self._repeats >= _NOTABLE_REPEATS:
+            yield (
+                f"{self._policy.name.capitalize()} noise makes the intervals wide: a user's rows at one place err "
+                f"together, so they tell as much as {format_share(1 / self._repeats)} as many independent reports "
+                "would."
+            )
+
     def _notes(self) -> Iterator[str]:
-        yield from self._summary.notes(self._policy)
-        bin_size = self._summary.bin_size
         if self._prior is not None:
             yield self._verdict.note
-        if bin_size > _COARSE * self._policy.radius:
+        if self._bin_size > _COARSE * self._policy.radius:
             yield (
-                f"The reports cover so much ground that they were pooled in bins of {format_distance(bin_size)}. "
-                "For sharper counts, count one part of the area at a time."
+                "The reports cover so much ground that they were pooled in bins of "
+                f"{format_distance(self._bin_size)}. For sharper counts, count one part of the area at a time."
             )
         if self._policy.radius > LARGEST_RADIUS:
             yield f"Noise with a radius over {format_distance(LARGEST_RADIUS)} is not undone: these are plain counts."
@@ -234,6 +250,69 @@ class Density:
                 f"The area is too large to correct in full: the sparsest {format_share(self._skipped / self.total)} of "
                 "the reports count where they were reported. For sharper counts, count one part of it at a time."
             )
+
+
+class CrowdDensity(Density):
+    """The same for reports that stand for crowd cells: each cell's point, or with --spread any point in it.
+
+    Such a report says only which cell the noise fell into. The layer says who lives near enough to give it, so each
+    cell's reports are shared among those homes, after the layer has been moved some way towards the reports.
+    """
+
+    def __init__(self, histogram: Histogram, cells: "Crowd") -> None:
+        self._cells = cells
+        super().__init__(histogram)
+
+    def _lay_out(self, bins: Reports) -> None:
+        cell = self._cells.index(bins.lat, bins.lon)
+        if (cell < 0).any():
+            raise DataError("some reports belong to no crowd cell. Count the file as geodp wrote it.")
+        self._counts, self._squares = (np.bincount(cell, values, len(self._cells)) for values in bins[2:])
+        self._draws = self._counts.sum() / self._squares.sum()  # in a unit of weight
+        self._lat, self._lon, self._homes = self._cells.origins(self._counts * self._draws)
+        self._chances: dict[Regions, Any] = {}
+
+    def _intervals(self, regions: Regions) -> tuple[Array, Array, Array]:
+        shares = self._origins(regions).chances
+        estimate, doubt = self._counts @ shares, abs(shares - shares * shares)
+        variance = self._squares @ doubt + (_UNEVEN * self._counts @ doubt) ** 2 + (self._surplus @ doubt) ** 2
+        reach = intervals.Z95 * np.sqrt(variance)
+        return estimate, estimate - reach, estimate + reach
+
+    def cells(self) -> "Cells":
+        estimate = self._counts @ self._homes
+        homes, (lat, lon, reported) = np.flatnonzero(estimate), self._reports
+        lat, lon = np.append(self._lat[homes], lat), np.append(self._lon[homes], lon)
+        sizes = np.full(len(lat), self._cells.pixel)
+        return Cells(lat, lon, sizes, sizes, np.append(0 * homes, reported), np.append(estimate[homes], 0 * reported))
+
+    @cached_property
+    def _surplus(self) -> Array:
+        """For each cell, the weight that its neighbours and chance do not explain, and that may be at one address."""
+        flow = self._cells.flow
+        rate = self._homes @ ((self._counts @ self._homes) / np.maximum(flow @ self._homes, 1e-300))
+        return np.asarray(np.maximum(abs(self._counts - rate * flow) - np.sqrt(rate * flow / self._draws), 0))
+
+    def _origins(self, regions: Regions) -> Origins:
+        if regions not in self._chances:
+            offsets = np.array([[-1, -3], [-3, 1], [3, -1], [1, 3]]) / 8 * self._cells.pixel  # four points of a pixel
+            points = (geodesy.step(self._lat, self._lon, *offset) for offset in offsets)
+            inside = sum(regions._membership(lat, geodesy.wrap(lon)) for lat, lon in points) / len(offsets)
+            self._chances[regions] = self._homes @ inside
+        return Origins(regions, self._chances[regions], self._cells.index)
+
+    def _loose_variance(self, regions: Regions) -> Array:
+        return np.zeros(len(regions) + 1)
+
+    def _notes(self) -> Iterator[str]:
+        yield (
+            "Each report stands for a crowd cell, and is shared among the homes that could have given it. The counts "
+            "take the rows to be spread like the layer's residents over short distances."
+        )
+
+
+def missing_notes(rows: int) -> list[str]:
+    return [f"Left out {plural(rows, 'row')} with no position or no weight."] if rows else []
 
 
 class Cells(NamedTuple):
@@ -249,9 +328,7 @@ class Cells(NamedTuple):
 
 def _gather_cells(tiles: Sequence[Tile], estimates: Sequence[Array], loose: Reports, loose_size: float) -> Cells:
     """Where grids overlap, the earlier one takes over the ground of the later, so that none is listed twice."""
-    bins = Bins(loose_size, 0)
-    bins.add(loose.lat, loose.lon, loose.weight, [])
-    lat, lon, weight, _ = bins.read()
+    lat, lon, weight = from_bins(to_bins(loose_size, *loose[:3]))
     nearby, is_left = KDTree(np.column_stack(geodesy.to_ecef(lat, lon)), balanced_tree=False), np.ones(len(lat), bool)
     grids = [tile.grid for tile in tiles]
     reported = (tile.grid.tally(tile.row, tile.column, tile.weight * tile.is_owned) for tile in tiles)
@@ -277,7 +354,7 @@ def _gather_cells(tiles: Sequence[Tile], estimates: Sequence[Array], loose: Repo
         rising = np.sort(amounts[1])
         least = rising[np.searchsorted(np.cumsum(rising), _NEGLIGIBLE * rising.sum())]
         parts.append(np.vstack([places, np.full((2, grid.size), grid.cell), amounts])[:, amounts.max(axis=0) > least])
-    cells = np.hstack([*parts, np.vstack([lat, lon, np.full((2, len(lat)), bins.size), weight, weight])[:, is_left]])
+    cells = np.hstack([*parts, np.vstack([lat, lon, np.full((2, len(lat)), loose_size), weight, weight])[:, is_left]])
     cells[4:] *= (weight.sum() + sum(map(np.sum, estimates))) / cells[4:].sum(axis=1, keepdims=True)
     return Cells(*cells)
 
@@ -339,16 +416,12 @@ def estimate_density(
     if known and (known.crowd or known.privacy is None):
         raise UsageError("a release with crowds or without noise has no blur to undo. Count it with geodp.count.")
     asked = check_privacy(known.privacy if known else privacy)
-    rows = Sample.of(table, known, asked, per_user, lat=lat, lon=lon, user=user, time=time, weights=weights)
-    noise = known._policy if known else make_policy(asked, policy or rows.policy, decimals, step)
-    warn_of_shared_draws(noise, rows.lat, rows.lon)
-    density = density_of(rows, noise, None if prior is None else Population._of(prior, option="prior"))
+    rows, usual = hold_given(table, known, asked, per_user, weights, lat=lat, lon=lon, user=user, time=time)
+    noise, (y, x) = known._policy if known else make_policy(asked, policy or usual, decimals, step), rows.ends[0]
+    if belie(noise, y, x):
+        warnings.warn(NOT_INDEPENDENT, GeodpWarning, stacklevel=2)
+    layer = None if prior is None else Population._of(prior, option="prior")
+    density = Density(Histogram(noise, y, x, rows.users, rows.weights), layer, rows)
     density.measure = "people" if per_user else "positions" if weights is None else "total weight"
     density.receipt = known
     return density
-
-
-def density_of(rows: Sample, policy: Policy, prior: Population | None = None) -> Density:
-    histogram, kept = Histogram(policy), rows.weights > 0
-    histogram.add(rows.lat, rows.lon, rows.users, rows.weights)
-    return Density(histogram, prior, (rows.lat[kept], rows.lon[kept], rows.weights[kept]))

@@ -5,10 +5,7 @@ four bins merge into one of twice the size. All that a bin holds is a sum, so th
 """
 
 import hashlib
-import math
-import warnings
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,16 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geodp.errors import DataError, GeodpWarning, UsageError
+from geodp.errors import DataError, UsageError
 from geodp.noise import geodesy, pseudonyms
 from geodp.noise.policies import Policy
-from geodp.units import format_share, plural
 
 Array: TypeAlias = NDArray[Any]
 
 NOTHING = "there is nothing to count: no row has a position and a weight above zero."
+NOT_INDEPENDENT = (
+    "many reports are equal, which independent noise does not give, so the intervals may be too narrow. If the rows "
+    "are a log, count with the receipt, or pass --policy trace or sticky and the users with --user."
+)
 MOST_BINS = 1_000_000
-_MOST_PENDING = 400_000
+_MOST_WAITING = 400_000
 _BITS = 29  # for each of a bin's two indices on its face
 _INDEX = (1 << _BITS) - 1
 _SMALLEST = 0.05  # metres: what `_BITS` can address
@@ -37,7 +37,6 @@ HEAVIEST = 1e50  # of weights, and its inverse the lightest: fourth powers must 
 _SIGNS = 4
 _SHARED_REACH = 0.5  # radii: the side of the blocks within which a user's rows on a trace count as one draw
 _TELLING_REPEATS = 0.1  # other rows with the same report, on average: fewer hardly change the intervals
-_NOTABLE_REPEATS = 2  # times the variance of independent noise
 _REMEMBERED_IDS = 1 << 15
 
 
@@ -83,85 +82,59 @@ def bin_keys(face: Array, u: Array, v: Array, size: float) -> Array:
     return keys
 
 
-def _doubled(keys: Array, times: int) -> Array:
-    face, row, column = keys >> 2 * _BITS, keys >> _BITS & _INDEX, keys & _INDEX
-    doubled: Array = face << 2 * _BITS | row >> times << _BITS | column >> times
-    return doubled
-
-
 def square_index(keys: Array, size: float, lat: Array, lon: Array) -> Array:
     """For each point, the first place in `keys` of the square that holds it, or -1."""
     return np.asarray(pc.index_in(bin_keys(*to_cube(lat, lon), size), pa.array(keys)).fill_null(-1))
 
 
-class Bins:
-    """For each occupied bin, the sum of its reports' weights, their centre of mass, and further sums.
+class Totals:
+    """Columns of numbers, summed by key. Adding takes in further rows, which wait until there are many to sum."""
 
-    Bins double in size whenever there would be more than `MOST_BINS` of them.
-    """
+    def __init__(self, keys: Array, *columns: Array) -> None:
+        self._summed = [column[:0].copy() for column in (keys, *columns)]
+        self._waiting = [[keys, *columns]]
 
-    def __init__(self, size: float, extras: int) -> None:
-        self.size = max(size, _SMALLEST)
-        self._keys: Array = np.empty(0, np.int64)
-        self._sums: list[Array] = [np.empty(0) for _ in range(3 + extras)]
-        self._pending: list[tuple[Array, list[Array]]] = []
+    def __add__(self, other: "Totals") -> "Totals":
+        self._waiting += [other._summed, *other._waiting]
+        if sum(len(rows[0]) for rows in self._waiting) >= _MOST_WAITING:
+            self.read()
+        return self
 
-    def add(self, lat: Array, lon: Array, weight: Array, extras: Sequence[Array]) -> None:
-        face, u, v = to_cube(lat, lon)
-        self._pending.append((bin_keys(face, u, v, self.size), [weight, weight * u, weight * v, *extras]))
-        if sum(len(keys) for keys, _ in self._pending) >= _MOST_PENDING:
-            self._settle()
+    def __len__(self) -> int:
+        """The number of keys, without those that still wait."""
+        return len(self._summed[0])
 
-    def merge(self, other: "Bins") -> None:
-        """Add the bins of `other`, which began at the same size."""
-        other._settle()
-        self._settle()
-        while self.size < other.size:
-            self._double()
-        self._pending.append((_doubled(other._keys, round(np.log2(self.size / other.size))), other._sums))
-        self._settle()
+    def read(self) -> list[Array]:
+        """The keys in order, and then each column's sums."""
+        if self._waiting:
+            columns = map(np.concatenate, zip(self._summed, *self._waiting, strict=True))
+            keys, codes = np.unique(next(columns), return_inverse=True)
+            self._summed, self._waiting = [keys, *(np.bincount(codes, column) for column in columns)], []
+        return self._summed
 
-    def read(self) -> tuple[Array, Array, Array, list[Array]]:
-        """Each bin's latitude, longitude, weight and further sums."""
-        self._settle()
-        weight, u, v, *extras = self._sums
-        lat, lon = np.empty((2, len(weight)))
-        for start in range(0, len(weight), _MOST_PENDING):
-            part = slice(start, start + _MOST_PENDING)
-            face = self._keys[part] >> 2 * _BITS
-            lat[part], lon[part] = _from_cube(face, u[part] / weight[part], v[part] / weight[part])
-        return lat, lon, weight, extras
+    def shares(self, keys: Array, weights: Array) -> Array:
+        """The weights of rows that were added, scaled so that each key's sum to one."""
+        known, totals = self.read()
+        return np.asarray(weights / totals[np.searchsorted(known, keys)])
 
-    def _settle(self) -> None:
-        """Move the pending reports into the table. Arrays are replaced, never changed, and one at a time."""
-        if not self._pending:
-            return
-        pending, self._pending = self._pending, []
-        keys, codes = np.unique(np.concatenate([keys for keys, _ in pending]), return_inverse=True)
-        places = np.searchsorted(self._keys, keys)
-        is_new = np.append(self._keys, -1)[places] != keys
-        places += np.cumsum(is_new) - is_new
-        is_old = np.ones(len(self._keys) + is_new.sum(), bool)
-        is_old[places[is_new]] = False
 
-        def widened(column: Array) -> Array:
-            wide = np.zeros(len(is_old), column.dtype)
-            wide[is_old] = column
-            return wide
+def to_bins(size: float, lat: Array, lon: Array, weight: Array, *extras: Array) -> Totals:
+    """For each occupied bin, the sum of its reports' weights, their centre of mass, and further sums."""
+    face, u, v = to_cube(lat, lon)
+    return Totals(bin_keys(face, u, v, size), weight, weight * u, weight * v, *extras)
 
-        self._keys = widened(self._keys)
-        self._keys[places] = keys
-        for index in range(len(self._sums)):
-            self._sums[index] = widened(self._sums[index])
-            self._sums[index][places] += np.bincount(codes, np.concatenate([sums[index] for _, sums in pending]))
-        while len(self._keys) > MOST_BINS:
-            self._double()
 
-    def _double(self) -> None:
-        self.size *= 2
-        self._keys, codes = np.unique(_doubled(self._keys, 1), return_inverse=True)
-        for index in range(len(self._sums)):
-            self._sums[index] = np.bincount(codes, self._sums[index]).astype(float, copy=False)
+def from_bins(bins: Totals) -> list[Array]:
+    """Each bin's latitude, longitude, weight and further sums."""
+    keys, weight, u, v, *extras = bins.read()
+    lat, lon = np.empty((2, len(weight)))
+    for part in _pieces(len(weight)):
+        lat[part], lon[part] = _from_cube(keys[part] >> 2 * _BITS, u[part] / weight[part], v[part] / weight[part])
+    return [lat, lon, weight, *extras]
+
+
+def _pieces(rows: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, rows or 1, _CHUNK)]
 
 
 def hash_users(user: Any, rows: int) -> Array:
@@ -193,22 +166,6 @@ def _mixed(users: Array, *numbers: Array) -> Array:
     return state
 
 
-class Totals(NamedTuple):
-    """The summed weight of each user's rows, or each cell's, in order of their keys."""
-
-    keys: Array = np.empty(0, np.uint8)
-    totals: Array = np.empty(0)
-
-    def __add__(self, rows: Any) -> "Totals":
-        """With more keys and weights, which may repeat."""
-        keys, codes = np.unique(np.append(self.keys, rows[0]), return_inverse=True)
-        return Totals(keys, np.bincount(codes, np.append(self.totals, np.nan_to_num(rows[1]))))
-
-    def shares(self, keys: Array, weight: Array) -> Array:
-        """The weights of rows that were added, scaled so that each key's sum to one."""
-        return np.asarray(weight / np.where(weight > 0, self.totals[np.searchsorted(self.keys, keys)], 1))
-
-
 def shares_noise(policy: Policy) -> bool:
     """Whether some of a user's rows have one draw of noise between them."""
     return policy.shares_draws or bool(policy.step)
@@ -231,79 +188,59 @@ def _blocks(policy: Policy, lat: Array, lon: Array) -> Array:
     return bin_keys(*to_cube(lat, lon), _SHARED_REACH * policy.radius)
 
 
-class Summary(NamedTuple):
-    """What a histogram knows beside its bins."""
-
-    bin_size: float  # metres
-    missing: int  # rows without a position or a weight
-    repeats: float  # the variance of the noise, as a multiple of that with a fresh draw for each row
-
-    def notes(self, policy: Policy) -> Iterator[str]:
-        if self.missing:
-            yield missing_note(self.missing)
-        if self.repeats >= _NOTABLE_REPEATS:
-            yield (
-                f"{policy.name.capitalize()} noise makes the intervals wide: a user's rows at one place err together, "
-                f"so they tell as much as {format_share(1 / self.repeats)} as many independent reports would."
-            )
-
-
-def missing_note(rows: int) -> str:
-    return f"Left out {plural(rows, 'row')} with no position or no weight."
-
-
 class Histogram:
     """All that the estimator needs to know of any number of reports, in memory that follows their area.
 
-    Reports `in_cells` are the points of crowd cells, which are few and must be kept apart.
+    Adding takes in further reports. Bins double in size whenever there would be more than `MOST_BINS` of them.
+    `users` are from `hash_users`. Reports `in_cells` are the points of crowd cells, which must be kept apart.
     """
 
-    def __init__(self, policy: Policy, in_cells: bool = False) -> None:
-        self.policy = policy
-        self._in_cells = in_cells
-        self._missing = 0
-        self._row_squares = 0.0
-        self._least_weight = math.inf
-        self._bins = Bins(0 if in_cells else policy.radius / _BINS_PER_RADIUS, _SIGNS if shares_noise(policy) else 1)
-
-    def add(self, lat: Array, lon: Array, users: Array, weight: Array) -> None:
-        """Take in reports, with users from `hash_users`. Those of weight NaN are left out, and counted."""
-        self._missing += int(np.isnan(weight).sum())
-        kept = weight > 1 / HEAVIEST
-        if not kept.all():
+    def __init__(
+        self, policy: Policy, lat: Array, lon: Array, users: Array, weight: Array, in_cells: bool = False
+    ) -> None:
+        if not (kept := weight > 1 / HEAVIEST).all():
             lat, lon, users, weight = lat[kept], lon[kept], users[kept], weight[kept]
-        self._row_squares += float(np.square(weight).sum())
-        self._least_weight = float(weight.min(initial=self._least_weight))
-        for part in (slice(start, start + _CHUNK) for start in range(0, len(weight), _CHUNK)):
-            signed = [weight[part] * sign for sign in signs(self.policy, users[part], lat[part], lon[part])]
-            places = self._unrounded(lat[part], lon[part], users[part] if signed else None)
-            self._bins.add(*places, weight[part], signed or [weight[part] ** 2])
+        self.policy = policy
+        self.bin_size = _SMALLEST if in_cells else max(policy.radius / _BINS_PER_RADIUS, _SMALLEST)  # metres
+        self._row_squares = float(np.square(weight).sum())
+        self._least_weight = float(weight.min(initial=np.inf))
 
-    def _unrounded(self, lat: Array, lon: Array, users: Array | None) -> tuple[Array, Array]:
-        """Scatter reports over their squares of a coarse public grid, whose nodes would pass for crowded places."""
-        step = 10.0**-self.policy.decimals
-        if self._in_cells or step * geodesy.LONGEST_DEGREE < _FINE_GRID * self.policy.radius:
-            return lat, lon
-        hashes = _mixed(np.arange(len(lat), dtype=np.uint64) if users is None else users, lat * 1e7, lon * 1e7)
-        north, east = (((hashes >> np.uint64(shift)) % 2**20 / 2**20 - 0.5) * step for shift in (20, 40))
-        return np.clip(lat + north, -90, 90), lon + east
+        def binned(part: slice) -> Totals:
+            places = lat[part], lon[part]
+            signed = [weight[part] * sign for sign in signs(policy, users[part], *places)]
+            if not in_cells:
+                places = _unrounded(policy, *places, users[part] if signed else None)
+            return to_bins(self.bin_size, *places, weight[part], *(signed or [weight[part] ** 2]))
 
-    def merge(self, other: "Histogram") -> "Histogram":
-        """Take in the reports of `other`, and return this histogram."""
-        self._missing += other._missing
+        self._bins = reduce(Totals.__add__, map(binned, _pieces(len(weight))))
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        for finer, coarser in ((self, other), (other, self)):
+            finer._widen(coarser.bin_size)
+        self._bins += other._bins
         self._row_squares += other._row_squares
         self._least_weight = min(self._least_weight, other._least_weight)
-        self._bins.merge(other._bins)
+        if len(self._bins) > MOST_BINS:
+            self._widen(2 * self.bin_size)
         return self
 
-    def read(self) -> tuple[Reports, Summary]:
-        """The bins, and what else is known."""
-        lat, lon, weight, extras = self._bins.read()
-        if not len(lat):
+    def _widen(self, size: float) -> None:
+        """Merge the bins into those of `size`, which is theirs doubled some times."""
+        if size > self.bin_size:
+            (keys, *sums), times = self._bins.read(), round(np.log2(size / self.bin_size))
+            face, row, column = keys >> 2 * _BITS, keys >> _BITS & _INDEX, keys & _INDEX
+            self._bins = Totals(face << 2 * _BITS | row >> times << _BITS | column >> times, *sums)
+            self.bin_size = size
+
+    def read(self) -> tuple[Reports, float]:
+        """The bins; and the variance of the noise, as a multiple of that with a fresh draw for each row."""
+        if not self._row_squares:
             raise DataError(NOTHING)
+        while len(self._bins.read()[0]) > MOST_BINS:
+            self._widen(2 * self.bin_size)
+        lat, lon, weight, *extras = from_bins(self._bins)
         square = self._squares(lat, lon, weight, extras) if shares_noise(self.policy) else extras[0]
-        summary = Summary(self._bins.size, self._missing, float(square.sum()) / self._row_squares)
-        return Reports(lat, lon, weight, square), summary
+        return Reports(lat, lon, weight, square), float(square.sum()) / self._row_squares
 
     def _squares(self, lat: Array, lon: Array, weight: Array, signed: list[Array]) -> Array:
         """The variance of each bin's weight. Correlated reports of a route fall into different bins, so are pooled."""
@@ -314,31 +251,22 @@ class Histogram:
         return np.asarray(weight * np.maximum(pooled, self._least_weight)[block])
 
 
-def warn_of_shared_draws(policy: Policy, lat: Array, lon: Array) -> None:
-    """Warn if reports are equal far more often than they are neighbours on the grid, as fresh draws never are."""
+def _unrounded(policy: Policy, lat: Array, lon: Array, users: Array | None) -> tuple[Array, Array]:
+    """Scatter reports over their squares of a coarse public grid, whose nodes would pass for crowded places."""
+    step = 10.0**-policy.decimals
+    if step * geodesy.LONGEST_DEGREE < _FINE_GRID * policy.radius:
+        return lat, lon
+    hashes = _mixed(np.arange(len(lat), dtype=np.uint64) if users is None else users, lat * 1e7, lon * 1e7)
+    north, east = (((hashes >> np.uint64(shift)) % 2**20 / 2**20 - 0.5) * step for shift in (20, 40))
+    return np.clip(lat + north, -90, 90), lon + east
+
+
+def belie(policy: Policy, lat: Array, lon: Array) -> bool:
+    """Whether reports are equal far more often than they are neighbours on the grid, as its fresh draws never are."""
     if not policy.adds_noise or shares_noise(policy):
-        return
+        return False
     present = np.flatnonzero(~np.isnan(lat + lon))[:_CHUNK]
     row, column = (np.rint(degrees[present] * 10.0**policy.decimals).astype(np.int64) for degrees in (lat, lon))
     nodes, counts = np.unique((row << 32) + column, return_counts=True)
     neighbours = (counts[1:] * counts[:-1])[np.diff(nodes) == 1].sum()
-    if (counts * (counts - 1.0)).sum() > 3 * neighbours + max(_TELLING_REPEATS * len(present), 20):
-        warnings.warn(
-            "many reports are equal, which independent noise does not give, so the intervals may be too narrow. If "
-            "the rows are a log, count with the receipt, or pass --policy trace or sticky and the users with --user.",
-            GeodpWarning,
-            stacklevel=3,
-        )
-
-
-def check_weights(weights: Any, shape: tuple[int, ...]) -> Array:
-    """Flat weights, each in range or NaN."""
-    try:
-        weight = np.asarray(1 if weights is None else weights, dtype=float)
-    except (TypeError, ValueError):
-        raise DataError("weights must be numbers, with NaN for a missing one.") from None
-    if weight.ndim and weight.shape != shape:
-        raise DataError(f"weights must have the shape of lat and lon, {shape}, not {weight.shape}.")
-    if (weight < 0).any() or (weight > HEAVIEST).any():
-        raise DataError("a weight is negative or infinite. Weights must be numbers from 0 to 1e50.")
-    return np.broadcast_to(weight, shape).ravel()
+    return bool((counts * (counts - 1.0)).sum() > 3 * neighbours + max(_TELLING_REPEATS * len(present), 20))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geodp.counts.density import density_of
+from geodp.counts.density import Density
+from geodp.counts.histogram import Histogram
 from geodp.counts.intervals import too_small
-from geodp.counts.reading import Sample
+from geodp.counts.reading import Counted, hold_given
 from geodp.counts.table import html_table, text_table
 from geodp.errors import UsageError, import_extra
 from geodp.noise import keys
@@ -171,31 +172,31 @@ def plan(
     if target is not None:
         target = parse_number(target, "the target (a share, such as 0.05)", below=1)
     privacy = Privacy.from_radius(metres[-1])
-    rows = Sample.of(table, None, privacy, per_user, lat=lat, lon=lon, user=user, time=time, weights=weights)
-    return try_radii(rows, Regions.of(regions), metres, target, policy, step, parse_count(draws, "draws"))
+    rows, usual = hold_given(table, None, privacy, per_user, weights, lat=lat, lon=lon, user=user, time=time)
+    return try_radii(rows, Regions.of(regions), metres, target, policy or usual, step, parse_count(draws, "draws"))
 
 
 def try_radii(
-    rows: Sample, regions: Regions, radii: Iterable[float], target: Any, policy: Any, step: Any, draws: int = 3
+    rows: Counted, regions: Regions, radii: Iterable[float], target: Any, policy: str, step: Any, draws: int = 3
 ) -> Plan:
     """`plan`, for rows that have been read."""
-    policy, weights = policy or rows.policy, np.nan_to_num(rows.weights)
     if policy in POLICIES and not POLICIES[policy].adds_noise:
         raise UsageError(f"--policy {policy} adds no noise, so there is no radius to choose: its counts are exact.")
-    true = regions.tally(rows.lat, rows.lon, weights)
+    (lat, lon), weights = rows.ends[0], rows.weights
+    true = regions.tally(lat, lon, weights)
 
     def try_out(radius: float) -> PlanRow:
         privacy, errors = Privacy.from_radius(radius), []
         law = make_policy(privacy, policy, step=step)
-        if law.step and rows.time is None:
+        if law.step and np.isnan(rows.time).all():
             raise UsageError(f"--policy {policy} needs the date and time of each row. Name their column with --time.")
         given: Any = {"user": None if law.follows_rows else rows.users, "time": rows.time if law.step else None}
         for draw in range(draws):
             rng = keys.simulation_rng(_SEED + draw)
-            fuzzed = fuzz(lat=rows.lat, lon=rows.lon, privacy=privacy, policy=policy, step=step, rng=rng, **given)
-            estimate = density_of(rows._replace(lat=fuzzed.lat, lon=fuzzed.lon), law).estimates(regions)
+            fuzzed = fuzz(lat=lat, lon=lon, privacy=privacy, policy=policy, step=step, rng=rng, **given)
+            estimate = Density(Histogram(law, fuzzed.lat, fuzzed.lon, rows.users, weights)).estimates(regions)
             errors.append(abs([estimate, regions.tally(fuzzed.lat, fuzzed.lon, weights)] - true).sum(axis=1))
         error, reported_error = (np.mean(errors, axis=0) / 2 / true.sum()).tolist()
         return PlanRow(radius, error, reported_error, int(too_small(regions, law).sum()))
 
-    return Plan(tuple(map(try_out, sorted(set(radii)))), target, policy, int(np.count_nonzero(weights)))
+    return Plan(tuple(map(try_out, sorted(set(radii)))), target, policy, len(weights))

@@ -1,12 +1,14 @@
 """A release read by its receipt, in parts that can each be read where they are counted, and as often as needed."""
 
+import operator
 import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial, reduce
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +35,7 @@ from geodp.columns import (
     resolve_name,
 )
 from geodp.columns.notation import number_mark
-from geodp.counts.histogram import HEAVIEST, NOTHING, Array, Totals, check_weights, hash_users
+from geodp.counts.histogram import HEAVIEST, NOTHING, Array, Totals, hash_users
 from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError, shown_path
 from geodp.formats.dataframes import open_table
 from geodp.formats.folders import Entry, is_folder, is_stray, list_files, named_file, open_entry
@@ -44,9 +46,13 @@ from geodp.noise.geodesy import check_positions
 from geodp.noise.policies import Trace
 from geodp.noise.privacy import Privacy
 from geodp.points import _seconds as seconds_of
+from geodp.release.cluster import Sealed
 from geodp.release.default_policy import policy_for
 from geodp.release.receipt import Receipt
+from geodp.release.workers import Progress, Runner, ahead
 from geodp.units import format_period, plural
+
+Watch = Callable[["Located"], None]  # is shown each chunk with all its columns
 
 MOST_GROUPS = 1_000
 NO_GROUP = "(none)"
@@ -54,6 +60,7 @@ PERIODS = {"hour": 3600, "weekday": DAY, "day": DAY, "month": DAY}  # with the s
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 _YEAR_10000 = 253_402_300_800  # in seconds since 1970
+_PARTITIONS_AT_ONCE = 32  # of a Dask frame: their results are held until they are merged
 _NO_HINTS, _NO_OPTIONS = Hints(), ReadOptions()
 
 
@@ -170,7 +177,7 @@ class Located:
     source: Source
     places: Sequence[int]
     pair: Pair  # the one that was read
-    destination: tuple[Floats, Floats] | None = None
+    ends: list[tuple[Floats, Floats]]  # `lat` and `lon`, and then the destination's for flows
 
     def place(self, row: int) -> str:
         """Say where a row stands, for a message."""
@@ -178,40 +185,46 @@ class Located:
 
 
 class Counted(NamedTuple):
-    """What counting needs of some rows. A row's weight is NaN if it lacks a place or a weight."""
+    """What counting needs of the rows that add to a count: those with a place, and a weight above zero."""
 
-    ends: list[tuple[Floats, Floats]]  # the place, and then the destination for flows
+    ends: Floats  # indexed by the place or else the destination, the latitude or else the longitude, and the row
     weights: Floats
     users: Array  # from `hash_users`
-    time: Floats | None
-    groups: list[Any]
+    time: Floats  # NaN where it was not read
     codes: Array  # each row's index in `groups`
-    note: str | None  # which of several pairs was read
+    groups: Sequence[Any] = ()
+    missing: int = 0  # further rows, without a place or a weight
+    note: str | None = None  # which of several pairs was read
 
-    def counted(self) -> "Counted":
-        """Only the rows that add to a count, without their times."""
-        if (kept := self.weights > 0).all():
-            return self
-        ends = [(lat[kept], lon[kept]) for lat, lon in self.ends]
-        return Counted(ends, self.weights[kept], self.users[kept], None, self.groups, self.codes[kept], self.note)
+    @classmethod
+    def of(cls, ends: Any, weights: Any, users: Array, time: Any, codes: Any = 0, **about: Any) -> "Counted":
+        """From any rows. One number may stand for a whole column."""
+        weights = np.where(np.isnan(ends := np.array(ends)).any(axis=(0, 1)), np.nan, weights)
+        columns: Any = [ends, *np.broadcast_arrays(weights, users, time, codes)]
+        if not (kept := weights > 0).all():
+            columns = [column.compress(kept, axis=-1) for column in columns]
+        return cls(*columns)._replace(missing=int(np.isnan(weights).sum()), **about)
+
+    def shared(self, totals: Totals | None) -> "Counted":
+        """With each user weighing one, if their `totals` are given."""
+        return self if totals is None else self._replace(weights=totals.shares(self.users, self.weights))
 
 
 class Part(NamedTuple):
-    """A file, a table in memory, or a partition of a Dask frame. Standard input cannot be read twice, so is `held`."""
+    """A file, a table in memory or a partition of a Dask frame. Or a pipe that is already open, and its rows."""
 
     content: Any
-    reading: Reading
     in_folder: bool = False
-    held: Sequence[Counted] | None = None
+    pipe: Iterable[Counted] | None = None
 
-    def open(self) -> Iterator[Found]:
+    def open(self, how: Reading) -> Iterator[Found]:
         """Give the part, open for as long as this is iterated; or nothing, for a stray file in a folder."""
-        how, is_file = self.reading, isinstance(self.content, Entry)
         with ExitStack() as stack:
             try:
-                source = (
-                    stack.enter_context(open_entry(self.content, how.options)) if is_file else self.content.source()
-                )
+                if isinstance(self.content, Entry):
+                    source = stack.enter_context(open_entry(self.content, how.options))
+                else:
+                    source = self.content.source()
                 found = read_release(source, how.receipt, how.hints, is_original=how.is_original)
             except DataError as error:
                 if not (self.in_folder and is_stray(self.content, error)):
@@ -220,33 +233,93 @@ class Part(NamedTuple):
             else:
                 yield found
 
-    def rows(self, watch: Callable[[Located], None] | None = None) -> Generator[Counted, None, None]:
-        """`watch` is shown each chunk with all its columns."""
-        if self.held is not None:
-            yield from self.held
+    def rows(self, how: Reading, watch: Watch | None) -> Generator[Counted, None, None]:
+        if self.pipe is not None:
+            yield from self.pipe
             return
-        for found in self.open():
-            yield from _counted(found, self.reading, watch)
+        for found in self.open(how):
+            yield from _counted(found, how, watch)
 
 
-def list_parts(table: Any, how: Reading) -> list[Part]:
-    """The parts of a file, a folder, "-", a table or a Dask frame."""
-    if isinstance(table, str | os.PathLike):
-        entries = list_entries(table, how.receipt, is_original=how.is_original)
-        return [Part(entry, how, entry.path != Path(table)) for entry in entries]
-    if is_dask_frame(table):
-        return [Part(partition, how) for partition in table.to_delayed()]
-    return [Part(open_table(table), how)]
+def _parts(table: Any, how: Reading) -> list[Part]:
+    """The parts of a file, a folder, "-" or a table."""
+    if not isinstance(table, str | os.PathLike):
+        return [Part(open_table(table.compute() if _is_dask_frame(table) else table))]
+    entries = list_entries(table, how.receipt, is_original=how.is_original)
+    return [Part(entry, entry.path != Path(table)) for entry in entries]
 
 
-def is_dask_frame(table: Any) -> bool:
+def _is_dask_frame(table: Any) -> bool:
     return hasattr(type(table), "to_delayed")
 
 
-def _tables(table: Any, how: Reading) -> Iterator[Found]:
-    """Each part in turn, open in this process."""
-    for part in list_parts(table.compute() if is_dask_frame(table) else table, how):
-        yield from part.open()
+def _opened(parts: list[Part], how: Reading) -> Iterator[Found]:
+    return (found for part in parts for found in part.open(how))
+
+
+class Passes:
+    """Calls a function with each chunk of `Counted` rows, where its part lies, and adds up the results.
+
+    A pipe is held in memory if there will be several passes. `watch` is shown the chunks of the first.
+    """
+
+    def __init__(
+        self, table: Any, how: Reading, run: Runner = starmap, progress: Progress | None = None, watch: Any = None
+    ) -> None:
+        self.how, self._run, self._progress, self._watch = how, run, progress, watch
+        if _is_dask_frame(table):
+            self._run, self._parts = _on_partitions, list(map(Part, table.to_delayed()))
+        else:
+            self._parts = _parts(table, how)
+        if isinstance(table, str | os.PathLike) and (str(table) == "-" or Path(table).is_fifo()):
+            self._pipe = self._parts[0].open(how)  # kept, so that it stays open
+            rows = _counted(found := next(self._pipe), how, watch)
+            self._parts = [Part(found, pipe=list(rows) if how.flows or how.by or how.per_user else rows)]
+        self._totals: Totals | None = None
+        if how.per_user:
+            self._totals = self(_user_totals)
+            self._totals.read()  # now, so that threads only look at it
+
+    def first_rows(self) -> Iterable[Found]:
+        """Each part with its columns and its sample. This uses up no pipe."""
+        return _opened(self._parts, self.how) if self._parts[0].pipe is None else [self._parts[0].content]
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        watch, self._watch = self._watch, None
+        task = partial(_over_part, partial(function, *arguments), self.how, self._totals, self._progress, watch)
+        if (total := _sum(self._run(task, [(part,) for part in self._parts]))) is None:
+            raise DataError(NOTHING)
+        return total
+
+
+def _over_part(function: Any, how: Reading, totals: Totals | None, progress: Any, watch: Any, part: Part) -> Any:
+    def of_chunk(rows: Counted) -> Any:
+        if progress:
+            progress(len(rows.weights))
+        return function(rows.shared(totals))
+
+    with closing(part.rows(how, watch)) as read, ahead(read) as chunks:
+        return _sum(map(of_chunk, chunks))
+
+
+def _sum(terms: Iterable[Any]) -> Any:
+    """The sum of the terms that are not None; or None."""
+    known = (term for term in terms if term is not None)
+    return reduce(operator.add, known, next(known, None))
+
+
+def _user_totals(rows: Counted) -> Totals:
+    return Totals(rows.users, rows.weights)
+
+
+def _on_partitions(function: Any, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """A `Runner` for the parts of a Dask frame. It uses Dask's current scheduler."""
+    import dask
+
+    task = dask.delayed(Sealed(lambda frame: function(Part(open_table(frame))) if len(frame) else None))
+    tasks = [task(part.content) for (part,) in calls]
+    for start in range(0, len(tasks), _PARTITIONS_AT_ONCE):
+        yield from dask.compute(*tasks[start : start + _PARTITIONS_AT_ONCE])
 
 
 def read_positions(
@@ -254,20 +327,21 @@ def read_positions(
 ) -> Iterator[Located]:
     """Read a table, a file, a folder or "-": its first pair, unless `hints` or the receipt names another."""
     how = Reading(hints, options, receipt_of(table, receipt))
-    return (chunk for found in _tables(table, how) for chunk in _located(found, how))
+    for found in _opened(_parts(table, how), how):
+        yield from _located(found, how)
 
 
 def _located(found: Found, how: Reading) -> Iterator[Located]:
     source, columns, pairs, dropped = found.source, found.columns, _chosen(found, how), 0
     for chunk in source.chunks:
-        ends = [read_pair(chunk.rows, pair) for pair in pairs]
+        read = [read_pair(chunk.rows, pair) for pair in pairs]
+        ends = [(each.lat, each.lon) for each in read]
         user = None if columns.user is None else plain(chunk.rows.column(columns.user))
-        destination = ends[1][:2] if how.flows else None
-        located = Located(*ends[0][:2], user, chunk.rows, columns, source, chunk.places, pairs[0], destination)
-        for _, _, invalid, problem in ends:
+        located = Located(*ends[0], user, chunk.rows, columns, source, chunk.places, pairs[0], ends)
+        for _, _, invalid, problem in read:
             if problem and not how.options.drop_invalid:
                 raise DataError(f"{located.place(int(invalid.argmax()))}: {problem}")
-        dropped += int((ends[0][2] | ends[-1][2]).sum())
+        dropped += int((read[0].invalid | read[-1].invalid).sum())
         yield located
     dropped += sum(count for why, count in source.skipped.items() if why not in ASIDES)
     if how.options.drop_invalid and dropped:
@@ -287,7 +361,7 @@ def _chosen(found: Found, how: Reading) -> list[Pair]:
     return list(named if len(named) >= wanted else pairs)[:wanted]
 
 
-def _counted(found: Found, how: Reading, watch: Callable[[Located], None] | None) -> Iterator[Counted]:
+def _counted(found: Found, how: Reading, watch: Watch | None = None) -> Iterator[Counted]:
     source, columns, receipt = found.source, found.columns, how.receipt
     # A release without users bound all its noise to one, unless each row had a draw of its own.
     is_one_user = (
@@ -307,18 +381,18 @@ def _counted(found: Found, how: Reading, watch: Callable[[Located], None] | None
     for chunk in _located(found, how):
         if watch:
             watch(chunk)
-        ends, size = [(chunk.lat, chunk.lon), *filter(None, [chunk.destination])], len(chunk.lat)
-        weights = np.where(np.isnan(ends[0][0] + ends[-1][0]), np.nan, 1.0)
+        weights = np.ones(len(chunk.lat))
         if weight:
             values, bad = read_numbers(chunk.rows.column(weight), mark=mark)
             bad = bad | (values < 0) | (values > HEAVIEST)
             if bad.any() and not how.options.drop_invalid:
                 place = chunk.place(int(bad.argmax()))
                 raise DataError(f"{place}: {named} is not a number of zero or more. Correct it, {OR_DROP}")
-            weights *= np.where(bad, np.nan, values)
-        groups, codes = _by_value(chunk, by) if by else _by_period(chunk, how) if how.by else ([], np.zeros(size, int))
-        time = read_times(chunk.rows, clock) if how.times and clock and clock.dated else None
-        yield Counted(ends, weights, hash_users(chunk.user if user else None, size), time, groups, codes, note)
+            weights = np.where(bad, np.nan, values)
+        groups, codes = _by_value(chunk, by) if by else _by_period(chunk, how) if how.by else ([], 0)
+        time = read_times(chunk.rows, clock) if how.times and clock and clock.dated else np.nan
+        users = hash_users(chunk.user if user else None, len(weights))
+        yield Counted.of(chunk.ends, weights, users, time, codes, groups=groups, note=note)
 
 
 def _pair_note(found: Found, how: Reading) -> str | None:
@@ -408,59 +482,64 @@ def in_order(found: Collection[Any], by: str) -> tuple[Any, ...]:
     return (*listed, *[NO_GROUP] * (NO_GROUP in found))
 
 
-class Sample(NamedTuple):
-    """Rows in memory, as `Counted` has them."""
+def hold(table: Any, how: Reading, privacy: Privacy) -> tuple[Counted, str]:
+    """All rows of a table, a file, a folder or "-", and the policy that they would be fuzzed with by default."""
+    held: list[Counted] = []
+    policies = set()
+    for found in _opened(_parts(table, how), how):
+        policies.add(policy_for(found, privacy))
+        held += _counted(found, how)
+    if not held:
+        raise DataError(NOTHING)
+    columns: Any = (np.concatenate(column, axis=-1) for column in zip(*(rows[:4] for rows in held), strict=True))
+    rows = Counted.of(*columns, note=held[-1].note)._replace(missing=sum(rows.missing for rows in held))
+    return _weighed(rows, how.per_user), most_shared(policies)
 
-    lat: Floats
-    lon: Floats
-    users: Array
-    weights: Floats
-    time: Floats | None
-    policy: str  # the one that they would be fuzzed with by default
-    note: str | None = None
 
-    @classmethod
-    def of(cls, table: Any, receipt: Receipt | None, privacy: Privacy, per_user: bool, **given: Any) -> "Sample":
-        """Take `lat`, `lon`, `user`, `time` and `weights`: the names of a table's columns, or else arrays."""
-        if table is not None and not all(isinstance(name, str | int | None) for name in given.values()):
+def most_shared(policies: Iterable[str]) -> str:
+    """Of the policies that suit the parts of an input, the one that suits them all."""
+    return max(policies, key=["independent", "sticky", "trace"].index)
+
+
+def hold_given(
+    table: Any, receipt: Receipt | None, privacy: Privacy, per_user: bool, weights: Any, **given: Any
+) -> tuple[Counted, str]:
+    """`hold`, where `weights`, `lat`, `lon`, `user` and `time` name a table's columns, or else are arrays."""
+    if table is not None:
+        if not all(isinstance(name, str | int | None) for name in (weights, *given.values())):
             raise UsageError("with a table, lat, lon, user, time and weights each name a column. Give no arrays.")
-        weights = given.pop("weights")
-        if table is not None:
-            how = Reading(Hints.of(**given), receipt=receipt, weight=weights, per_user=per_user, times=not receipt)
-            return cls.read(table, how, privacy)
-        user, time = given["user"], given["time"]
-        if given["lat"] is None or given["lon"] is None:
-            raise UsageError("the positions are missing. Give a table, or arrays as lat= and lon=.")
-        if per_user and user is None:
-            raise UsageError("counting each user as one needs the users. Name them with --user.")
-        lat, lon = check_positions(given["lat"], given["lon"])
-        weights = np.where(np.isnan(lat + lon).ravel(), np.nan, check_weights(weights, lat.shape))
-        is_log = user is not None or time is not None
-        policy = "trace" if time is not None and Trace.suits(privacy) else "sticky" if is_log else "independent"
-        time = None if time is None else seconds_of(time, lat.size)
-        return cls(lat.ravel(), lon.ravel(), hash_users(user, lat.size), weights, time, policy)._weighed(per_user)
+        how = Reading(Hints.of(**given), receipt=receipt, weight=weights, per_user=per_user, times=not receipt)
+        return hold(table, how, privacy)
+    user, time = given["user"], given["time"]
+    if given["lat"] is None or given["lon"] is None:
+        raise UsageError("the positions are missing. Give a table, or arrays as lat= and lon=.")
+    if per_user and user is None:
+        raise UsageError("counting each user as one needs the users. Name them with --user.")
+    lat, lon = check_positions(given["lat"], given["lon"])
+    is_log = user is not None or time is not None
+    policy = "trace" if time is not None and Trace.suits(privacy) else "sticky" if is_log else "independent"
+    seconds = None if time is None else seconds_of(time, lat.size)
+    columns = _checked(weights, lat.shape), hash_users(user, lat.size), np.nan if seconds is None else seconds
+    return _weighed(Counted.of([(lat.ravel(), lon.ravel())], *columns), per_user), policy
 
-    @classmethod
-    def read(cls, table: Any, how: Reading, privacy: Privacy) -> "Sample":
-        """Read a table, a file, a folder or "-", at 40 bytes a row."""
-        held, policies, note = [], set(), None
-        for found in _tables(table, how):
-            policies.add(policy_for(found, privacy))
-            for rows in _counted(found, how, None):
-                time, note = np.full(len(rows.weights), np.nan) if rows.time is None else rows.time, rows.note
-                held.append([*rows.ends[0], rows.users, rows.weights, time])
-        if not held:
-            raise DataError(NOTHING)
-        lat, lon, users, weights, time = map(np.concatenate, zip(*held, strict=True))
-        policy = max(policies, key=["independent", "sticky", "trace"].index)
-        sample = cls(lat, lon, users, weights, None if np.isnan(time).all() else time, policy, note)
-        return sample._weighed(how.per_user)
 
-    def _weighed(self, per_user: bool) -> "Sample":
-        if not (self.weights > 0).any():
-            raise DataError(NOTHING)
-        rows = self.users, self.weights
-        return self._replace(weights=(Totals() + rows).shares(*rows)) if per_user else self
+def _checked(weights: Any, shape: tuple[int, ...]) -> Floats:
+    """Flat weights, each in range or NaN."""
+    try:
+        weight = np.asarray(1 if weights is None else weights, dtype=float)
+    except (TypeError, ValueError):
+        raise DataError("weights must be numbers, with NaN for a missing one.") from None
+    if weight.ndim and weight.shape != shape:
+        raise DataError(f"weights must have the shape of lat and lon, {shape}, not {weight.shape}.")
+    if (weight < 0).any() or (weight > HEAVIEST).any():
+        raise DataError("a weight is negative or infinite. Weights must be numbers from 0 to 1e50.")
+    return weight.ravel()
+
+
+def _weighed(rows: Counted, per_user: bool) -> Counted:
+    if not len(rows.weights):
+        raise DataError(NOTHING)
+    return rows.shared(_user_totals(rows) if per_user else None)
 
 
 def _warn(text: str) -> None:

@@ -3,13 +3,12 @@
 The first pass bins the reports, and the estimate needs no more. Groups and flows take a few more.
 """
 
-import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import starmap
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, overload
 
@@ -18,44 +17,23 @@ import pyarrow as pa
 from scipy import sparse
 
 from geodp import ground
-from geodp.columns import Hints, Names
-from geodp.counts.crossing import Margin, Origins, Sums, cross, estimate_table, lifts, paired
-from geodp.counts.crowd import CrowdDensity
-from geodp.counts.density import Density
-from geodp.counts.histogram import (
-    NOTHING,
-    Array,
-    Histogram,
-    Totals,
-    missing_note,
-    shares_noise,
-    signs,
-    warn_of_shared_draws,
-)
+from geodp.columns import Hints, Names, read_pair
+from geodp.counts.crossing import Margin, Origins, cross, estimate_table, lifts, paired, sum_rows
+from geodp.counts.density import CrowdDensity, Density, missing_notes
+from geodp.counts.histogram import NOT_INDEPENDENT, NOTHING, Array, Histogram, Totals, belie, shares_noise, signs
 from geodp.counts.intervals import Z95
-from geodp.counts.reading import (
-    Counted,
-    Located,
-    Part,
-    Reading,
-    check_count,
-    in_order,
-    is_dask_frame,
-    list_parts,
-    receipt_of,
-)
+from geodp.counts.reading import Counted, Passes, Reading, Watch, check_count, in_order, most_shared, receipt_of
 from geodp.counts.table import Counts, Flows, GroupCounts, GroupFlows, Table
-from geodp.errors import DataError, UsageError, for_python
-from geodp.formats.dataframes import open_table
+from geodp.errors import DataError, GeodpWarning, UsageError, for_python
 from geodp.formats.model import ReadOptions
 from geodp.keywords import shows
-from geodp.noise.policies import Policy
+from geodp.noise.policies import Policy, make_policy
 from geodp.regions import Regions
-from geodp.regions.grids import MOST_CELLS, H3Grid, SquareGrid
+from geodp.regions.grids import H3Grid, SquareGrid, check_cells
 from geodp.regions.layers import Population
-from geodp.release.cluster import Sealed
+from geodp.release.default_policy import policy_for
 from geodp.release.receipt import Receipt
-from geodp.release.workers import Progress, Runner, ahead, runner
+from geodp.release.workers import Progress, runner
 from geodp.units import parse_distance, plural
 
 Grid = SquareGrid | H3Grid
@@ -63,14 +41,15 @@ Grid = SquareGrid | H3Grid
 MOST_ROWS = 1_000_000  # in a table with several axes
 _SLIVERS = 0.05  # share of the rows that may count twice, as where borders were drawn carelessly
 _SAME_TOTAL = 0.01  # share by which the true total may differ from the reports' without a note
-_PARTITIONS_AT_ONCE = 32  # of a Dask frame: their results are held until they are merged
+_PRIOR = ("prior", "prior_crs", "prior_cell")
+_CROWD = ("population", "population_crs", "population_cell", "inside", "inside_crs")
 
 
 class Answer(NamedTuple):
     """All that a count found. An exact release has no density, and without regions there are no tables."""
 
     policy: Policy
-    density: Density | CrowdDensity | None  # of the origins, for flows
+    density: Density | None  # of the origins, for flows
     counts: Counts | None = None
     groups: GroupCounts | None = None
     flows: Flows | None = None
@@ -82,18 +61,6 @@ class Answer(NamedTuple):
         return next(table for table in (self.group_flows, self.flows, self.groups, self.counts) if table is not None)
 
 
-_LAYERS = (
-    "prior",
-    "prior_crs",
-    "prior_cell",
-    "population",
-    "population_crs",
-    "population_cell",
-    "inside",
-    "inside_crs",
-)
-
-
 @overload
 def count(table: Any, receipt: Any = ..., *, by: str, flows: Literal[True], **options: Any) -> GroupFlows: ...
 @overload
@@ -102,7 +69,7 @@ def count(table: Any, receipt: Any = ..., *, by: str, **options: Any) -> GroupCo
 def count(table: Any, receipt: Any = ..., *, flows: Literal[True], **options: Any) -> Flows: ...
 @overload
 def count(table: Any, receipt: Any = ..., **options: Any) -> Counts: ...
-@shows(**dict.fromkeys(_LAYERS))
+@shows(**dict.fromkeys(_PRIOR + _CROWD))
 def count(
     table: Any,
     receipt: Any = None,
@@ -187,10 +154,8 @@ def count(
         )
     if on_invalid not in ("error", "drop"):
         raise UsageError(f'on_invalid must be "error" or "drop", not {on_invalid!r}.')
-    hints, options = (
-        Hints.of(lat=lat, lon=lon, user=user, time=time, crs=crs),
-        ReadOptions(drop_invalid=on_invalid == "drop"),
-    )
+    hints = Hints.of(lat=lat, lon=lon, user=user, time=time, crs=crs)
+    options = ReadOptions(drop_invalid=on_invalid == "drop")
     how = Reading(hints, options, known, by=by, timezone=timezone, flows=flows, weight=weight, per_user=per_user)
     areas = choose_areas(None if regions is None else Regions.of(regions, name, regions_crs), squares, h3)
     result = answer(table, how, known._policy, areas, truth=truth, scheduler=scheduler, **layers).table
@@ -217,13 +182,17 @@ def answer(
     policy: Policy,
     areas: Regions | Grid | None,
     *,
+    may_be_log: bool = False,
     truth: Any = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
-    watch: Callable[[Located], None] | None = None,
+    watch: Watch | None = None,
     **layers: Any,
 ) -> Answer:
-    """Count a file, a folder, "-" or a table. `watch` sees each chunk of rows once, and not on a cluster."""
+    """Count a file, a folder, "-" or a table. `watch` sees each chunk of rows once, and not on a cluster.
+
+    With `may_be_log`, nobody named the policy, and only its privacy is known.
+    """
     paths = [Path(path).resolve() for path in (source, truth) if isinstance(path, str | os.PathLike)]
     if source is truth or len(set(paths)) < len(paths):
         raise UsageError("--truth is the fuzzed input itself. Give what it was made from.")
@@ -233,25 +202,26 @@ def answer(
         source, progress, watch = Path(source).absolute(), None, None
     if isinstance(areas, Regions) and how.flows:
         _check_size(areas, len(areas) + 1)
-    prior, cells = _layers(policy, how.receipt, [each for each in (source, truth) if each is not None], **layers)
-    how = replace(how, users=how.per_user or shares_noise(policy))
+    prior, cells = _layers(policy, how.receipt, [each for each in (source, truth) if each is not None], layers)
+    how = replace(how, users=how.per_user or may_be_log or shares_noise(policy))
     # The original may be in another format, so it is left to say which.
     of_truth = replace(how, options=replace(how.options, format=None), is_original=True)
-    original = None if truth is None else Passes(truth, of_truth, starmap)
+    original = None if truth is None else Passes(truth, of_truth)
     with runner(scheduler) as run:
-        found = _answer(Passes(source, how, run, progress, watch), policy, areas, prior, cells)
+        passes = Passes(source, how, run, progress, watch)
+        if how.receipt is None and policy.privacy:
+            policy = _likely_policy(passes, policy, may_be_log)
+        found = _answer(passes, policy, areas, prior, cells)
     if original is None:
         return found
     asked, checked = found.table, _with_truth(found.table, original)
     return Answer._make(checked if each is asked else each for each in found)
 
 
-def _layers(
-    policy: Policy, receipt: Receipt | None, inputs: list[Any], prior: Any = None, **given: Any
-) -> tuple[Any, Any]:
+def _layers(policy: Policy, receipt: Receipt | None, inputs: list[Any], given: dict[str, Any]) -> tuple[Any, Any]:
     """The prior and the crowd cells, each None where there is none."""
-    crowd, about = receipt and receipt.crowd, [given.pop(name, None) for name in ("prior_crs", "prior_cell")]
-    if unknown := given.keys() - {"population", "population_crs", "population_cell", "inside", "inside_crs"}:
+    crowd, (prior, *about) = receipt and receipt.crowd, [given.pop(name, None) for name in _PRIOR]
+    if unknown := given.keys() - _CROWD:
         raise TypeError(f"count() got an unexpected keyword argument {min(unknown)!r}")
     if prior is None and any(each is not None for each in about):
         raise UsageError("--prior-crs and --prior-cell describe a layer. Give one with --prior.")
@@ -268,103 +238,61 @@ def _layers(
     return prior, None
 
 
-class Passes:
-    """Runs a function over the rows of all parts, and adds up the results. `watch` sees only the first pass."""
-
-    def __init__(self, table: Any, how: Reading, run: Runner, progress: Any = None, watch: Any = None) -> None:
-        self.how, self._progress, self._watch = how, progress, watch
-        self._run, self._parts = _on_partitions if is_dask_frame(table) else run, list_parts(table, how)
-        if isinstance(table, str | os.PathLike) and str(table) == "-" and (how.flows or how.by or how.per_user):
-            self._parts = [part._replace(held=list(part.rows(watch))) for part in self._parts]
-        self._totals: Totals | None = None
-        if how.per_user:
-            self._totals = self(_user_totals)
-
-    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        watch, self._watch = self._watch, None
-        calls = [(part, function, arguments, self._totals, self._progress, watch) for part in self._parts]
-        return reduce(operator.add, self._run(_over_part, calls))
-
-
-def _over_part(part: Part, function: Any, arguments: Any, totals: Totals | None, progress: Any, watch: Any) -> Any:
-    def weighed(chunks: Iterable[Counted]) -> Iterator[Counted]:
-        for rows in chunks:
-            yield rows._replace(weights=totals.shares(rows.users, rows.weights)) if totals else rows
-            if progress:
-                progress(len(rows.weights))
-
-    with closing(part.rows(watch)) as read, ahead(read) as chunks:
-        return function(weighed(chunks), *arguments)
-
-
-def _on_partitions(function: Any, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-    """A `Runner` for calls whose first argument is a part of a Dask frame. It uses Dask's current scheduler."""
-    import dask
-
-    tasks = [
-        dask.delayed(Sealed(partial(_on_partition, function, part._replace(content=None), rest)))(part.content)
-        for part, *rest in calls
-    ]
-    for start in range(0, len(tasks), _PARTITIONS_AT_ONCE):
-        yield from dask.compute(*tasks[start : start + _PARTITIONS_AT_ONCE])
-
-
-def _on_partition(function: Any, part: Part, rest: Sequence[Any], frame: Any) -> Any:
-    return function(part._replace(content=open_table(frame), held=None if len(frame) else ()), *rest)
-
-
-def _user_totals(chunks: Iterable[Counted]) -> Totals:
-    return reduce(Totals.__add__, ((rows.users, rows.weights) for rows in chunks), Totals())
+def _likely_policy(passes: Passes, policy: Policy, may_be_log: bool) -> Policy:
+    """The noise that `fuzz` gives such rows by default. A policy that was named is kept, with a warning if belied."""
+    assert policy.privacy
+    names = {policy.name}
+    for found in passes.first_rows():
+        is_belied = belie(policy, *read_pair(found.sample, found.columns.pairs[0])[:2])
+        if may_be_log:
+            names |= {policy_for(found, policy.privacy), "sticky" if is_belied else policy.name}
+        elif is_belied:
+            warnings.warn(NOT_INDEPENDENT, GeodpWarning, stacklevel=3)
+    return make_policy(policy.privacy, most_shared(names)) if may_be_log else policy
 
 
 @dataclass
 class Survey:
-    """What the first pass finds. Adding takes in what a further chunk or part has found."""
+    """What the first pass finds."""
 
-    histograms: list[Histogram]  # one for each end
+    histograms: list[Histogram]  # one for each end, if there is noise
     reported: Any  # in each region, or the `Totals` of a grid's occupied cells
-    groups: frozenset[Any] = frozenset()
-    missing: int = 0
-    counted: int = 0
-    note: str | None = None
+    groups: frozenset[Any]
+    counted: int
+    missing: int
+    note: str | None
+
+    def __post_init__(self) -> None:
+        check_count(len(self.groups))
+        if isinstance(self.reported, Totals):
+            check_cells(len(self.reported))
 
     def __add__(self, other: "Survey") -> "Survey":
-        for own, theirs in zip(self.histograms, other.histograms, strict=False):
-            own.merge(theirs)
-        self.reported, self.groups = self.reported + other.reported, self.groups | other.groups
-        self.missing, self.counted = self.missing + other.missing, self.counted + other.counted
-        self.note = self.note or other.note
-        check_count(len(self.groups))
-        if isinstance(self.reported, Totals) and len(self.reported.keys) > MOST_CELLS:
-            raise UsageError(
-                f"the reports are in more than {MOST_CELLS:,} cells, which is the limit. Choose larger cells."
-            )
-        return self
+        return Survey(
+            [own + theirs for own, theirs in zip(self.histograms, other.histograms, strict=True)],
+            self.reported + other.reported,
+            self.groups | other.groups,
+            self.counted + other.counted,
+            self.missing + other.missing,
+            self.note or other.note,
+        )
 
 
-def _survey(
-    chunks: Iterable[Counted], empty: Callable[[], Histogram], ends: int, areas: Regions | Grid | None, doubts: bool
-) -> Survey:
-    """The first pass. It `doubts` a policy that no receipt vouches for."""
-    found = Survey([empty() for _ in range(ends)], Totals() if isinstance(areas, Grid) else 0)
-    for rows in chunks:
-        for histogram, end in zip(found.histograms, rows.ends, strict=False):
-            if doubts and not found.counted:
-                warn_of_shared_draws(histogram.policy, *end)
-            histogram.add(*end, rows.users, rows.weights)
-        missing, rows = int(np.isnan(rows.weights).sum()), rows.counted()
-        groups = frozenset(rows.groups[code] for code in np.flatnonzero(np.bincount(rows.codes)) if rows.groups)
-        found += Survey([], _plain(areas, rows), groups, missing, len(rows.weights), rows.note)
-    return found
+def _survey(policy: Policy, in_cells: bool, areas: Regions | Grid | None, rows: Counted) -> Survey:
+    ends = list(rows.ends) if policy.adds_noise else []
+    histograms = [Histogram(policy, lat, lon, rows.users, rows.weights, in_cells) for lat, lon in ends]
+    groups = frozenset(compress(rows.groups, np.bincount(rows.codes)))
+    return Survey(histograms, _reported(areas, rows), groups, len(rows.weights), rows.missing, rows.note)
 
 
-def _plain(areas: Regions | Grid | None, rows: Counted) -> Any:
+def _reported(areas: Regions | Grid | None, rows: Counted) -> Any:
     """The weight of the origins in each region; or cells with weights, where a destination's is listed too."""
     if not isinstance(areas, Grid):
-        return 0 if areas is None else areas.tally(*rows.ends[0], rows.weights)
-    lat, lon = np.hstack(rows.ends)
+        return 0 if areas is None else areas.tally(rows.ends[0, 0], rows.ends[0, 1], rows.weights)
+    lat, lon = np.hstack(list(rows.ends))
     cells = pa.array(areas.holding(lat, np.where(lon == 180, -180, lon))).dictionary_encode()
-    return cells.dictionary, np.bincount(cells.indices[: len(rows.weights)], rows.weights, len(cells.dictionary))
+    weights = np.bincount(cells.indices[: len(rows.weights)], rows.weights, len(cells.dictionary))
+    return Totals(cells.dictionary.to_numpy(), weights)
 
 
 class Axes(NamedTuple):
@@ -391,52 +319,50 @@ class Axes(NamedTuple):
         return [*found, sparse.csr_array((np.ones(len(row)), (row, column[row])), (len(column), len(numbers)))]
 
 
-def _plain_counts(chunks: Iterable[Counted], axes: Axes) -> Array:
-    table = np.zeros(axes.shape)
-    for rows in (rows for rows in map(Counted.counted, chunks) if len(rows.weights)):
-        first, *last = axes.chances(rows)
-        table += cross(first, last[0], rows.weights).reshape(axes.shape) if last else rows.weights @ first
-    return table
+def _plain_counts(axes: Axes, rows: Counted) -> Array:
+    if not len(rows.weights):
+        return np.zeros(axes.shape)
+    first, *last = axes.chances(rows)
+    return np.reshape(cross(first, last[0], rows.weights) if last else rows.weights @ first, axes.shape)
 
 
-def _sweep(chunks: Iterable[Counted], axes: Axes, policy: Policy, lift: Array | None) -> Sums:
-    """One update of a table."""
-    lift = np.ones(axes.shape).reshape(-1, axes.shape[-1]) if lift is None else lift
-    sums = Sums(lift.shape)
-    for rows in (rows for rows in map(Counted.counted, chunks) if len(rows.weights)):
-        first, last = axes.chances(rows)
-        sums.add(first, last, rows.weights, signs(policy, rows.users, *rows.ends[0]), lift)
-    return sums
+def _sweep(axes: Axes, policy: Policy, lift: Array | None, rows: Counted) -> Array | None:
+    """What some rows add to one update of a table."""
+    if not len(rows.weights):
+        return None
+    first, last = axes.chances(rows)
+    lift = np.ones((first.shape[1], last.shape[1])) if lift is None else lift
+    return sum_rows(first, last, rows.weights, signs(policy, rows.users, *rows.ends[0]), lift)
 
 
 def _answer(passes: Passes, policy: Policy, areas: Regions | Grid | None, prior: Any, cells: Any) -> Answer:
-    how, receipt, ends = passes.how, passes.how.receipt, (1 + passes.how.flows) * policy.adds_noise
-    survey: Survey = passes(_survey, partial(Histogram, policy, cells is not None), ends, areas, receipt is None)
+    how, receipt = passes.how, passes.how.receipt
+    survey: Survey = passes(_survey, policy, cells is not None, areas)
     if not survey.counted:
         raise DataError(NOTHING)
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse what the reader has freed
 
     regions, plain = areas, survey.reported
     if isinstance(regions, Grid):
-        regions, plain = Regions(*regions.named(plain.keys)), np.append(plain.totals, 0)
+        occupied, weights = plain.read()
+        regions, plain = Regions(*regions.named(occupied)), np.append(weights, 0)
     groups = None if how.by is None else in_order(survey.groups, how.by)
     if regions is not None and (how.flows or groups):
         _check_size(regions, (len(regions) + 1) ** how.flows * len(groups or [None]))
-    densities: list[Any] = [
-        CrowdDensity(cells, each) if cells is not None else Density(each, prior) for each in survey.histograms
-    ]
+    densities = [Density(each, prior) if cells is None else CrowdDensity(each, cells) for each in survey.histograms]
     for density in densities:
         density.measure, density.receipt = how.measure, receipt
     found = Answer(policy, densities[0] if densities else None)
     if regions is None:
         return found
 
-    if densities:
-        counts = densities[0].counts(regions, plain)
-    else:
-        missing = (missing_note(survey.missing),) if survey.missing else ()
-        counts = Counts(regions, plain, plain, plain, plain, notes=missing)
-    notes = (*filter(None, [survey.note]), *counts.notes, *_release_notes(receipt, policy))
+    counts = densities[0].counts(regions, plain) if densities else Counts(regions, plain, plain, plain, plain)
+    notes = (
+        *filter(None, [survey.note]),
+        *missing_notes(survey.missing),
+        *counts.notes,
+        *_release_notes(receipt, policy),
+    )
     found = found._replace(counts=replace(counts, notes=notes, measure=how.measure, receipt=receipt))
     if how.flows:
         found = found._replace(flows=Flows(**_split(passes, found, densities, None)))
@@ -449,7 +375,9 @@ def _answer(passes: Passes, policy: Policy, areas: Regions | Grid | None, prior:
     return found._replace(groups=GroupCounts(**table, too_small=is_small))
 
 
-def _split(passes: Passes, found: Answer, densities: Sequence[Any], groups: tuple[Any, ...] | None) -> dict[str, Any]:
+def _split(
+    passes: Passes, found: Answer, densities: Sequence[Density], groups: tuple[Any, ...] | None
+) -> dict[str, Any]:
     """The fields of a table that splits the one found so far: by `groups`, or else by destination."""
     whole, has_two_ends = found.table, groups is None or found.flows is not None
     regions, notes = whole.regions, whole.notes

@@ -18,7 +18,6 @@ from scipy.spatial import KDTree
 from geodp.counts.histogram import Array, Reports, bin_keys, to_cube
 from geodp.noise import geodesy
 from geodp.noise.policies import Policy
-from geodp.regions import Regions
 from geodp.regions.geometry import polygons_of
 
 _KERNEL_RADII = 3.5  # one report in a million lands further out
@@ -147,17 +146,6 @@ def cell_shares(grid: Grid, tree: shapely.STRtree) -> tuple[Array, sparse.csr_ar
         covered = _rasterize(grid, union, np.zeros(len(union), np.intp), 1).sum(axis=0)
     outside = sparse.csr_array(np.where(covered < 1 - _ROUNDING, 1 - covered, 0)[None])
     return np.append(found, len(tree.geometries)), sparse.vstack([shares, outside], format="csr")
-
-
-def membership(regions: Regions, lat: Array, lon: Array) -> sparse.csr_array:
-    """A row for each point, with a one in the column of each region that holds it, or else in the last, the outside."""
-    pairs = list(regions._pairs(lat, np.where(lon == 180, -180, lon)))
-    is_outside = np.ones(len(lat), bool)
-    for point, _ in pairs:
-        is_outside[point] = False
-    pairs.append((np.flatnonzero(is_outside), np.full(is_outside.sum(), len(regions))))
-    point, region = map(np.concatenate, zip(*pairs, strict=True))
-    return sparse.csr_array((np.ones(len(point)), (point, region)), (len(lat), len(regions) + 1))
 
 
 def windows(grid: Grid) -> Array:

@@ -41,7 +41,7 @@ class SquareGrid:
 
     def covering(self, shapes: Shapes) -> Integers:
         """The number of each cell that shares some area with the shapes."""
-        _check_count(areas(shapes).max() / self.size**2)
+        check_cells(areas(shapes).max() / self.size**2)
         found = []
         for part in shapely.get_parts(shapes):
             shapely.prepare(part)
@@ -55,7 +55,7 @@ class SquareGrid:
 
     def named(self, cells: Any) -> tuple[list[str], Shapes]:
         """Each cell's name, which is its centre, and its shape."""
-        _check_count(len(cells))
+        check_cells(len(cells))
         boxes = self._boxes(cells)
         digits = max(1, math.ceil(math.log10(1e6 / self.size)))
         centres = shapely.get_coordinates(shapely.centroid(boxes))
@@ -91,7 +91,7 @@ class H3Grid:
 
     def covering(self, shapes: Shapes) -> list[int]:
         """The number of each cell that shares some area with the shapes, found by spreading out from each part."""
-        _check_count(areas(shapes).max() / self.h3.average_hexagon_area(self.resolution, "m^2"))
+        check_cells(areas(shapes).max() / self.h3.average_hexagon_area(self.resolution, "m^2"))
         whole = shapely.union_all(shapes)
         shapely.prepare(whole)
         lon, lat = shapely.get_coordinates(shapely.point_on_surface(shapely.get_parts(whole))).T
@@ -101,12 +101,12 @@ class H3Grid:
             fresh = list({other for cell in edge for other in self.h3.grid_disk(cell, 1)} - tried)
             tried.update(fresh)
             found.update(edge := list(compress(fresh, _overlapping(whole, self.named(fresh)[1]))))
-            _check_count(len(found))
+            check_cells(len(found))
         return sorted(found)
 
     def named(self, cells: Any) -> tuple[list[str], Shapes]:
         """Each cell's name, which is its id, and its shape."""
-        _check_count(len(cells))
+        check_cells(len(cells))
         return [f"{cell:x}" for cell in cells], cut(
             np.array([self._polygon(int(cell)) for cell in cells], dtype=object)
         )
@@ -134,6 +134,6 @@ def _overlapping(shape: Any, cells: Shapes) -> NDArray[np.bool_]:
     return inside
 
 
-def _check_count(cells: float) -> None:
+def check_cells(cells: float) -> None:
     if cells > MOST_CELLS:
         raise UsageError(f"that makes more than {MOST_CELLS:,} cells. Choose larger cells, or a smaller area.")

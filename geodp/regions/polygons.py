@@ -160,7 +160,11 @@ class Regions:
     def _cells(cls, grid: Any, over: Any) -> "Regions":
         if (points := _reports_in(over)) is None:
             return cls(*grid.named(grid.covering(cls.of(over).shapes)))
-        lat, lon = _points(*points)
+        return cls._occupied(grid, *points)
+
+    @classmethod
+    def _occupied(cls, grid: Any, lat: ArrayLike, lon: ArrayLike) -> "Regions":
+        lat, lon = _points(lat, lon)
         present = ~(np.isnan(lat) | np.isnan(lon))
         if not present.any():
             raise DataError("there are no points to lay cells over. Give some reports, or regions.")
@@ -191,11 +195,8 @@ class Regions:
         if weight is not None and weight.shape != lat.shape:
             raise UsageError(f"there are {len(weight):,} weights for {len(lat):,} points. Give one for each.")
         totals = np.zeros(len(self) + 1, dtype=np.int64 if weight is None else float)
-        outside = ~(np.isnan(lat) | np.isnan(lon))
         for point, region in self._pairs(lat, lon):
             totals += np.bincount(region, None if weight is None else weight[point], minlength=len(totals))
-            outside[point] = False
-        totals[-1] = outside.sum() if weight is None else weight[outside].sum()
         return totals
 
     def locate(self, lat: ArrayLike, lon: ArrayLike) -> Indices:
@@ -211,10 +212,21 @@ class Regions:
             np.minimum.at(found.reshape(-1), point, region)
         return found
 
+    def _membership(self, lat: Floats, lon: Floats) -> Any:
+        """A sparse row for each point, with a one for each region that holds it, or else for the outside."""
+        from scipy import sparse
+
+        point, region = np.hstack(list(self._pairs(lat, np.where(lon == 180, -180, lon))))
+        return sparse.csr_array((np.ones(len(point)), (point, region)), (len(lat), len(self) + 1))
+
     def _pairs(self, lat: Floats, lon: Floats) -> Iterator[tuple[Indices, Indices]]:
-        for start in range(0, len(lat), _BATCH):
-            point, region = self._lookup.pairs(lat[start : start + _BATCH], lon[start : start + _BATCH])
-            yield point + start, region
+        """In batches, the index of each point that is not missing, with that of each region that holds it."""
+        for start in range(0, len(lat) or 1, _BATCH):
+            y, x = lat[start : start + _BATCH], lon[start : start + _BATCH]
+            (point, region), is_outside = self._lookup.pairs(y, x), ~np.isnan(y + x)
+            is_outside[point] = False
+            outside = np.flatnonzero(is_outside)
+            yield np.append(point, outside) + start, np.append(region, np.full(len(outside), len(self)))
 
     @cached_property
     def _lookup(self) -> "_Lookup":

@@ -1,9 +1,11 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
+import threading
 from xml.etree import ElementTree
 
 import numpy as np
@@ -84,6 +86,41 @@ def test_sticky_noise_is_explained_and_without_a_user_is_one_users(cli, town, tm
     (tmp_path / "sticky.csv.geodp.json").write_text(json.dumps(receipt | {"user": None}))
     rows = counted(cli, tmp_path / "sticky.csv", "--circle", CIRCLE, "--per-user")["counts"]
     assert sum(row["estimate"] for row in rows) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("columns", "policy"),
+    [(["user", "time"], "trace"), (["user"], "sticky"), ([], "sticky"), ([], "independent")],
+)
+def test_without_a_receipt_the_noise_is_taken_to_be_what_fuzz_gives_such_rows(cli, tmp_path, columns, policy):
+    """Synthetic: 300 users who each stay at one place. Without a user column, only their repeats tell."""
+    user = np.arange(900) // 3
+    lat, lon = np.random.default_rng(0).normal([[48.85], [2.35]], 0.005, (2, 300))[:, user]
+    true = pd.DataFrame({"lat": lat, "lon": lon, "user": user, "time": 1_700_000_000 + 600 * np.arange(900)})
+    safe, receipt = geodp.fuzz_table(true, privacy="800m", policy=policy, key=geodp.Key(bytes(32)))
+    text = safe[["lat", "lon", *columns]].sample(frac=1, random_state=0).to_csv(index=False)
+    (tmp_path / "a.csv").write_text(text)
+    flags = ("--circle", CIRCLE, "--radius", "800m")
+    guessed = counted(cli, tmp_path / "a.csv", *flags)
+    assert guessed["policy"] == receipt.policy
+    assert guessed == counted(cli, "-", *flags, input=text) == counted(cli, "-", *flags, "--policy", policy, input=text)
+    told = cli("count", tmp_path / "a.csv", *flags, "--policy", "independent", "--json")
+    assert json.loads(told.stdout)["policy"] == "independent"
+    assert ("many reports are equal" in told.stderr) == (policy != "independent")
+
+
+def test_one_log_in_a_folder_without_a_receipt_makes_all_of_it_a_log(cli, town, tmp_path):
+    (tmp_path / "a.csv").write_text("lat,lon\n48.851,2.351\n")
+    shutil.copy(town / "sticky.csv", tmp_path / "b.csv")
+    assert counted(cli, tmp_path, "--circle", CIRCLE, "--radius", "800m")["policy"] == "sticky"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_read_once_for_all_passes(cli, town, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    threading.Thread(target=pipe.write_bytes, args=[(town / "safe.csv").read_bytes()], daemon=True).start()
+    rows = counted(cli, pipe, "--circle", CIRCLE, "--radius", "800m", "--by", "uid")["counts"]
+    assert sum(row["reported"] for row in rows) == ROWS
 
 
 @pytest.mark.parametrize("cells", [("--squares", "400m"), ("--h3", 8)])

@@ -1,4 +1,6 @@
 import pickle
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pyarrow as pa
@@ -14,59 +16,54 @@ PRIVACY = geodp.Privacy.from_radius(500)
 NORTH = shapely.box(-180, 0, 180, 90)
 
 
-class Histogram(bins.Histogram):
-    def add(self, lat, lon, user=None):
-        super().add(lat, lon, bins.hash_users(user, len(lat)), np.ones(len(lat)))
+def histogram_of(lat, lon, user=None, policy="independent"):
+    return bins.Histogram(make_policy(PRIVACY, policy), lat, lon, bins.hash_users(user, len(lat)), np.ones(len(lat)))
 
 
 @pytest.mark.parametrize("policy", ["independent", "sticky"])
 def test_shuffled_and_pickled_parts_merge_into_the_whole(policy):
     user = np.arange(3000) % 300
     fuzzed = reports(town(3000, 400), user=user, policy=policy)
-    merged = Histogram(make_policy(PRIVACY, policy))
+    merged = histogram_of(np.empty(0), np.empty(0), policy=policy)
     spellings = (lambda ids: ids.astype(float), lambda ids: pa.array(ids.astype(str)), list)
     for rows, spell in zip(np.split(np.random.default_rng(0).permutation(3000), 3), spellings, strict=True):
-        part = Histogram(make_policy(PRIVACY, policy))
-        part.add(fuzzed["lat"][rows], fuzzed["lon"][rows], spell(user[rows]))
-        merged.merge(pickle.loads(pickle.dumps(part)))
+        part = histogram_of(fuzzed["lat"][rows], fuzzed["lon"][rows], spell(user[rows]), policy)
+        merged += pickle.loads(pickle.dumps(part))
     whole = geodp.estimate_density(**fuzzed)
     assert geodp.Density(merged).estimates(circle(300)) == pytest.approx(whole.estimates(circle(300)), rel=1e-4)
-    assert geodp.Density(merged)._summary.repeats == pytest.approx(whole._summary.repeats)
+    assert geodp.Density(merged)._repeats == pytest.approx(whole._repeats)
     assert whole.total == pytest.approx(3000)
 
 
 def test_repeats_are_recognised_across_chunks():
     lat, lon = town(3000, 400)
-    histogram = Histogram(make_policy(PRIVACY, "sticky"))
-    for _ in range(20):
-        histogram.add(lat, lon, np.arange(3000))
-    assert geodp.Density(histogram)._summary.repeats == pytest.approx(20, rel=0.1)
+    histogram = reduce(add, (histogram_of(lat, lon, np.arange(3000), "sticky") for _ in range(20)))
+    assert geodp.Density(histogram)._repeats == pytest.approx(20, rel=0.1)
 
 
 def test_equal_reports_of_different_users_are_not_repeats():
-    histogram = Histogram(make_policy(PRIVACY, "sticky"))
-    histogram.add(*np.repeat(town(1000, 2000), 20, axis=1), np.arange(20_000))
-    assert geodp.Density(histogram)._summary.repeats < 1.5
+    histogram = histogram_of(*np.repeat(town(1000, 2000), 20, axis=1), np.arange(20_000), "sticky")
+    assert geodp.Density(histogram)._repeats < 1.5
 
 
 def test_memory_follows_the_area_and_not_the_rows(monkeypatch):
-    monkeypatch.setattr(bins, "_MOST_PENDING", 1000)
-    histogram, sizes = Histogram(make_policy(PRIVACY)), []
+    monkeypatch.setattr(bins, "_MOST_WAITING", 1000)
+    histogram, sizes = histogram_of(*town(1, 400)), []
     for seed in range(10):
-        histogram.add(*town(20_000, 400, seed=seed))
+        histogram += histogram_of(*town(20_000, 400, seed=seed))
         sizes.append(len(pickle.dumps(histogram)))
     assert sizes[-1] < 1.1 * sizes[0]
 
 
 def test_too_many_bins_are_pooled_whatever_the_order(monkeypatch):
     monkeypatch.setattr(bins, "MOST_BINS", 500)
-    monkeypatch.setattr(bins, "_MOST_PENDING", 100)
+    monkeypatch.setattr(bins, "_MOST_WAITING", 100)
     lat, lon = town(3000, 5000)
-    whole, large, small = (Histogram(make_policy(PRIVACY)) for _ in range(3))
-    whole.add(lat, lon)
-    large.add(lat[50:], lon[50:])
-    small.add(lat[:50], lon[:50])
-    merged, direct = small.merge(large)._bins.read(), whole._bins.read()
+    whole = histogram_of(lat, lon)
+    large = histogram_of(lat[50:2000], lon[50:2000]) + histogram_of(lat[2000:], lon[2000:])
+    small = histogram_of(lat[:50], lon[:50])
+    assert large.bin_size > small.bin_size
+    merged, direct = (small + large).read()[0], whole.read()[0]
     assert len(direct[0]) <= 500
     assert np.array(merged[:3]) == pytest.approx(np.array(direct[:3]))
     assert "pooled in bins" in geodp.Density(whole).counts(NORTH).notes[0]
@@ -74,9 +71,8 @@ def test_too_many_bins_are_pooled_whatever_the_order(monkeypatch):
 
 def test_a_lone_report_keeps_its_coordinates_everywhere():
     lat, lon = np.random.default_rng(0).uniform([[-90], [-180]], [[90], [180]], (2, 2000)).round(5)
-    table = bins.Bins(10, 0)
-    table.add(lat, lon, np.full(2000, 0.3), [])
-    assert sorted(zip(*table.read()[:2], strict=True)) == sorted(zip(lat, lon, strict=True))
+    table = bins.to_bins(10, lat, lon, np.full(2000, 0.3))
+    assert sorted(zip(*bins.from_bins(table)[:2], strict=True)) == sorted(zip(lat, lon, strict=True))
 
 
 def test_per_user_counts_people_and_not_fixes():
