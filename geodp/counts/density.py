@@ -1,7 +1,6 @@
 """`Density`: the estimate of where the positions were, by region and cell by cell."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,7 +29,7 @@ from geodp.counts.histogram import (
 from geodp.counts.reading import hold_given, receipt_of
 from geodp.counts.table import Counts
 from geodp.counts.tiles import LARGEST_RADIUS, Tile, cell_shares, lay_out
-from geodp.errors import DataError, GeodpWarning, UsageError
+from geodp.errors import DataError, GeodpWarning, UsageError, warn
 from geodp.noise import geodesy, keys
 from geodp.noise.policies import make_policy
 from geodp.noise.privacy import Privacy, check_privacy
@@ -419,7 +418,7 @@ def estimate_density(
     rows, usual = hold_given(table, known, asked, per_user, weights, lat=lat, lon=lon, user=user, time=time)
     noise, (y, x) = known._policy if known else make_policy(asked, policy or usual, decimals, step), rows.ends[0]
     if belie(noise, y, x):
-        warnings.warn(NOT_INDEPENDENT, GeodpWarning, stacklevel=2)
+        warn(NOT_INDEPENDENT, GeodpWarning)
     layer = None if prior is None else Population._of(prior, option="prior")
     density = Density(Histogram(noise, y, x, rows.users, rows.weights), layer, rows)
     density.measure = "people" if per_user else "positions" if weights is None else "total weight"

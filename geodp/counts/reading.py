@@ -3,7 +3,6 @@
 import operator
 import os
 import re
-import warnings
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -36,7 +35,7 @@ from geodp.columns import (
 )
 from geodp.columns.notation import number_mark
 from geodp.counts.histogram import HEAVIEST, NOTHING, Array, Totals, hash_users
-from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError, shown_path
+from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError, shown_path, warn
 from geodp.formats.dataframes import open_table
 from geodp.formats.folders import Entry, is_folder, is_stray, list_files, named_file, open_entry
 from geodp.formats.header import ASIDES
@@ -126,7 +125,7 @@ def list_entries(path: str | os.PathLike[str], receipt: Receipt | None, *, is_or
     if not entries:
         raise NoPositionsError(f"{shown_path(path)} holds no file in a format that geodp reads. Check the folder.")
     if others := [other for other in others if not other.name.startswith(".") and not other.name.endswith(RECEIPT)]:
-        _warn(f"{shown_path(path)}: passed over {plural(len(others), 'file')} in other formats.")
+        warn(f"{shown_path(path)}: passed over {plural(len(others), 'file')} in other formats.", GeodpWarning)
     return entries
 
 
@@ -229,7 +228,7 @@ class Part(NamedTuple):
             except DataError as error:
                 if not (self.in_folder and is_stray(self.content, error)):
                     raise
-                _warn(f"{shown_path(self.content.path)} holds no coordinates, and was passed over.")
+                warn(f"{shown_path(self.content.path)} holds no coordinates, and was passed over.", GeodpWarning)
             else:
                 yield found
 
@@ -345,7 +344,7 @@ def _located(found: Found, how: Reading) -> Iterator[Located]:
         yield located
     dropped += sum(count for why, count in source.skipped.items() if why not in ASIDES)
     if how.options.drop_invalid and dropped:
-        _warn(f"{source.name}: left out {plural(dropped, 'row')} with no readable position.")
+        warn(f"{source.name}: left out {plural(dropped, 'row')} with no readable position.", GeodpWarning)
 
 
 def _chosen(found: Found, how: Reading) -> list[Pair]:
@@ -540,7 +539,3 @@ def _weighed(rows: Counted, per_user: bool) -> Counted:
     if not len(rows.weights):
         raise DataError(NOTHING)
     return rows.shared(_user_totals(rows) if per_user else None)
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, GeodpWarning, stacklevel=3)

@@ -4,7 +4,6 @@ The first pass bins the reports, and the estimate needs no more. Groups and flow
 """
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +23,7 @@ from geodp.counts.histogram import NOT_INDEPENDENT, NOTHING, Array, Histogram, T
 from geodp.counts.intervals import Z95
 from geodp.counts.reading import Counted, Passes, Reading, Watch, check_count, in_order, most_shared, receipt_of
 from geodp.counts.table import Counts, Flows, GroupCounts, GroupFlows, Table
-from geodp.errors import DataError, GeodpWarning, UsageError, for_python
+from geodp.errors import DataError, GeodpWarning, UsageError, for_python, warn
 from geodp.formats.model import ReadOptions
 from geodp.keywords import shows
 from geodp.noise.policies import Policy, make_policy
@@ -247,7 +246,7 @@ def _likely_policy(passes: Passes, policy: Policy, may_be_log: bool) -> Policy:
         if may_be_log:
             names |= {policy_for(found, policy.privacy), "sticky" if is_belied else policy.name}
         elif is_belied:
-            warnings.warn(NOT_INDEPENDENT, GeodpWarning, stacklevel=3)
+            warn(NOT_INDEPENDENT, GeodpWarning)
     return make_policy(policy.privacy, most_shared(names)) if may_be_log else policy
 
 

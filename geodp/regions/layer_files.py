@@ -17,7 +17,7 @@ from geodp import formats
 from geodp.columns import Found, Hints, read_halves, read_numbers, read_pair, read_table, words
 from geodp.columns.notation import number_mark
 from geodp.crs import system_of
-from geodp.errors import DataError, GeodpError, GeodpWarning, UsageError, import_extra
+from geodp.errors import DataError, GeodpError, GeodpWarning, UsageError, import_extra, warn
 from geodp.formats.dataframes import open_table
 from geodp.formats.model import Dialect, Source
 from geodp.formats.tracks import POLYGON
@@ -31,9 +31,11 @@ WEIGHT = "population"
 CLIP = "Clip it to a public boundary around the area that you need, as with `rio clip` or `ogr2ogr -spat`."
 
 _WHOLE = "Save polygons whole, as GeoPackage or GeoJSON: their centres would overstate every crowd."
+_FOREIGN = "has a mask or an overview that is no TIFF of its own. Remove that, or export the layer anew."
 _MOST_POINTS = 20_000_000
 _MOST_TIFF_PIXELS = 200_000_000
 _TIFF_BLOCK = 1 << 22  # pixels read at once
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DENSITY = re.compile(r"(?i)densit|(?<![a-z])(pd|dens)(?![a-z])|(/|per)[ _]?(sq|k?m(\^?2|²)|ha\b|hectare)|km ?\^?[-⁻]")
 _MOST_RESIDENTS = 1e11  # more than are alive, and few enough to sum exactly
 _FEWEST_FOR_A_GRID = 20  # fewer points can lie on a lattice by chance
@@ -125,15 +127,17 @@ def _as_squares(points: Residents, found: Found, side: float | None, option: str
         if any(inwards):
             raise UsageError(f"{name} lists the corners of squares. Give their side with --{option}-cell.")
         if option == WEIGHT and np.nansum(points.weights) > _MOST_PER_ADDRESS * len(points):
-            _warn(
+            warn(
                 f"{name} is taken as if each point's residents lived at that very spot. If the points are the centres "
-                "of squares or districts, that overstates every crowd: give --population-cell, or the polygons."
+                "of squares or districts, that overstates every crowd: give --population-cell, or the polygons.",
+                GeodpWarning,
             )
         return points
     if not _weight_column(columns) and (others := [column for column in columns if column not in pair.columns]):
-        _warn(
+        warn(
             f'{name} has no column "{WEIGHT}", so each square counts as one resident. If one of its columns holds the '
-            f"residents, rename it: {printable(', '.join(others[:12]))}."
+            f"residents, rename it: {printable(', '.join(others[:12]))}.",
+            GeodpWarning,
         )
     if side is not None and abs(ground / side - 1) > _SAME_SIDE:
         if is_grid and side < ground:
@@ -154,7 +158,7 @@ def _as_squares(points: Residents, found: Found, side: float | None, option: str
         elif option == WEIGHT and side is None:
             raise DataError(doubt)
         elif option == WEIGHT:
-            _warn(f"{doubt} They are taken as centres.")
+            warn(f"{doubt} They are taken as centres.", GeodpWarning)
     x, y = places + (spacing * inwards / 2)[:, None]
     return replace(points, x=x, y=y, size=np.repeat(spacing[:, None], len(x), axis=1))
 
@@ -192,8 +196,12 @@ def _read_polygons(features: Features, name: str, crs: Any) -> Residents:
 
 def _read_tiff(path: Path, name: str, crs: Any, option: str) -> Residents:
     rasterio = import_extra("rasterio", "raster", "Reading a GeoTIFF")
+    if _has_foreign_sidecar(path):
+        raise DataError(f"{name} {_FOREIGN}")
     try:
         with warnings.catch_warnings(action="ignore"), rasterio.open(path, driver="GTiff") as image:
+            if "overview_file" in map(str.lower, image.tags(ns="OVERVIEWS")):
+                raise DataError(f"{name} {_FOREIGN}")
             step = image.transform
             if image.count != 1 or step.b or step.d or step.is_identity:
                 raise DataError(f"{name} must have one band, and lie north up on a map. Export it so.")
@@ -228,6 +236,16 @@ def _read_tiff(path: Path, name: str, crs: Any, option: str) -> Residents:
     return Residents(name, step.c + column * step.a, step.f + row * step.e, size, weights, crs)
 
 
+def _has_foreign_sidecar(tiff: Path) -> bool:
+    """GDAL opens the mask and the overviews beside a TIFF in any format, and some formats name further sources."""
+    for path in tiff.parent.iterdir():
+        if re.fullmatch(rf"(?i){re.escape(tiff.name)}(\.msk|\.ovr)+", path.name):
+            with path.open("rb") as file:
+                if file.read(4) not in _TIFF_STARTS:
+                    return True
+    return False
+
+
 def _inhabited(residents: Residents) -> Residents:
     """The units where someone lives, once all the weights are found sound."""
     name, weights = residents.name, residents.weights
@@ -241,7 +259,7 @@ def _inhabited(residents: Residents) -> Residents:
     if not (weights > 0).any():
         raise DataError(f"{name} holds no residents. Check that it was exported with its rows.")
     if blank := int(np.isnan(weights).sum()):
-        _warn(f"{name}: left out {plural(blank, 'row')} without a population or without an area.")
+        warn(f"{name}: left out {plural(blank, 'row')} without a population or without an area.", GeodpWarning)
     return residents.subset(weights > 0)
 
 
@@ -280,10 +298,6 @@ def first_positions(source: Any) -> tuple[Floats, Floats]:
             _, sample, columns = read_table(opened, Hints())
             return read_pair(sample, columns.pairs[0])[:2]
     return np.empty(0), np.empty(0)
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, GeodpWarning, stacklevel=5)
 
 
 @contextmanager

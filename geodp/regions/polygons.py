@@ -1,7 +1,6 @@
 """`Regions`: named polygons, and which of them holds each of many points."""
 
 import threading
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
@@ -11,7 +10,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from geodp.errors import DataError, GeodpWarning, UsageError
+from geodp.errors import DataError, GeodpWarning, UsageError, warn
 from geodp.noise import geodesy
 from geodp.regions.geometry import Floats, Indices, Shapes, areas, clean, feature_collection
 from geodp.regions.grids import H3Grid, SquareGrid
@@ -96,7 +95,7 @@ class Regions:
         if not kept.all():
             first = printable(names[int(kept.argmin())])
             left_out = f'{(~kept).sum():,} of {len(kept):,} features, starting with "{first}"'
-            warnings.warn(f"{found.place}: left out {left_out}, for having no area.", GeodpWarning, stacklevel=2)
+            warn(f"{found.place}: left out {left_out}, for having no area.", GeodpWarning)
         attributes = {column: list(compress(values, kept)) for column, values in found.columns.items()}
         return cls(list(compress(names, kept)), shapes[kept], attributes)
 

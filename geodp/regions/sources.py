@@ -1,13 +1,15 @@
 """Read shapes and their columns from a file or from another library's object, and choose their names."""
 
+import io
 import json
 import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import shapely
@@ -18,9 +20,9 @@ OUTSIDE = "(outside)"
 _NAME_COLUMNS = "name region district neighbourhood neighborhood 名称 nom nombre label title".split()  # noqa: SIM905
 _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _GEOJSON_TYPES = ("FeatureCollection", "Feature", "Polygon", "MultiPolygon", "GeometryCollection", "Point")
-_GIS_SUFFIXES = (".gpkg", ".shp", ".zip", ".fgb", ".gdb", ".kml", ".topojson")
-_PARQUET_SUFFIXES = (".parquet", ".geoparquet")
-POLYGON_SUFFIXES = (".geojson", ".json", *_GIS_SUFFIXES, *_PARQUET_SUFFIXES)
+POLYGON_SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".fgb", ".parquet", ".geoparquet")
+_GEOPACKAGE_OR_SHAPEFILE = (b"SQLite format 3\0", b"\0\0\x27\x0a", b"PK\3\4")  # how they start, the last in a zip
+_FLATGEOBUF = re.compile(rb"(?s)fgb\x03fgb.{4}\x00")  # at the zero, GDAL's readers of text stop looking
 _MOST_UNPACKED = 256 << 20  # bytes of a gzipped file or a pipe, which is held whole
 
 
@@ -73,35 +75,40 @@ def _read_file(path: Path, layer: str | None) -> Features:
         if place.lstrip().startswith("{"):
             raise UsageError("regions were given as JSON text. Give its path, or json.loads(text).")
         raise UsageError(f"{place} does not exist. Give the path of a file of polygons, such as GeoJSON.")
-    from geodp.formats import streams, zips  # which loads Arrow
+    from geodp.formats import folders, gis, streams, zips  # which loads Arrow
 
-    suffix = suffix_of(path)
-    data: Path | bytes = path.resolve()
-    if not (path.is_dir() and suffix == ".gdb"):
-        with streams.open_input(path, place) as stream:
-            if suffix == ".zip":
-                zips.open_zip(stream, place).close()  # within the limit on unpacking
-            elif not zips.file_path(stream) and len(data := stream.read(_MOST_UNPACKED + 1)) > _MOST_UNPACKED:
+    packed: Any = ()
+    if path.is_file() and folders.is_folder(path) and len(members := list(zips.members(path))) == 1:
+        ((inner, _, member),) = members
+        packed = member.open(inner), member.allowance
+    with streams.open_input(path, place, *packed) as stream:
+        if not zips.file_path(stream):
+            if len(data := stream.read(_MOST_UNPACKED + 1)) > _MOST_UNPACKED:
                 raise DataError(f"{place} unpacks to more than {_MOST_UNPACKED >> 20} MiB. If you trust it, unpack it.")
-    if suffix in _GIS_SUFFIXES:
-        return _read_gis(data, suffix, layer, place)
-    if suffix in _PARQUET_SUFFIXES:
-        return _read_parquet(data, place)
-    return _read_geojson(_load_json(data.read_bytes() if isinstance(data, Path) else data, place), place)
+            stream = io.BufferedReader(cast("Any", io.BytesIO(data)))
+        # The content decides, and never the name: GDAL would open whatever sources a file of its own formats names.
+        head = streams.peek(stream)
+        if head.startswith(_GEOPACKAGE_OR_SHAPEFILE):
+            return _read_gis(gis._dataset(stream, place), layer, place)
+        if _FLATGEOBUF.match(head):
+            return _read_gis(stream.read(), layer, place)
+        return _read_parquet(stream, place) if head.startswith(b"PAR1") else _read_json(stream, place)
 
 
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _load_json(data: bytes, place: str) -> Any:
+def _read_json(stream: BinaryIO, place: str) -> Features:
     try:
-        return json.loads(data)
-    except json.JSONDecodeError as error:
-        problem = f"{place}, line {error.lineno:,}: this is not GeoJSON"
-    except (RecursionError, ValueError):
-        problem = f"{place}: this is not GeoJSON in UTF-8"
-    raise DataError(f"{problem}. Regions come from GeoJSON, GeoPackage, Shapefile or GeoParquet.")
+        document = json.load(stream)
+    except (RecursionError, ValueError) as error:
+        line = f", line {error.lineno:,}" if isinstance(error, json.JSONDecodeError) else ""
+        raise DataError(
+            f"{place}{line}: this is not GeoJSON in UTF-8. Save the regions so, or as GeoPackage, Shapefile, "
+            "FlatGeobuf or GeoParquet."
+        ) from None
+    return _read_geojson(document, place)
 
 
 def _read_geojson(document: Any, place: str) -> Features:
@@ -165,15 +172,14 @@ def _read_polygon(rings: Sequence[Any]) -> Any:
     return shapely.Polygon(shell, holes)
 
 
-def _read_gis(data: Path | bytes, suffix: str, layer: str | None, place: str) -> Features:
-    pyogrio = import_extra("pyogrio", "gis", f"Reading regions from a {suffix} file")
+def _read_gis(data: str | bytes, layer: str | None, place: str) -> Features:
+    pyogrio = import_extra("pyogrio", "gis", f"Reading {place}")
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # bytes have no name to GDAL's taste
             layer = _choose_layer(pyogrio.list_layers(data), layer, place)
             about, _, shapes, fields = pyogrio.raw.read(data, layer=layer, force_2d=True, datetime_as_string=True)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeDecodeError):
-        parts = " A Shapefile needs its .shx, .dbf and .prj beside it." if suffix == ".shp" else ""
-        raise DataError(f"{place}: this cannot be read as a {suffix} file. Export it again.{parts}") from None
+        raise DataError(f"{place} is cut short or damaged. Copy or export it again.") from None
     columns = {str(name): values.tolist() for name, values in zip(about["fields"], fields, strict=True)}
     return Features(list(shapely.from_wkb(shapes, on_invalid="fix")), columns, about["crs"], place)
 
@@ -190,14 +196,14 @@ def _choose_layer(layers: Sequence[tuple[str, str | None]], layer: str | None, p
     )
 
 
-def _read_parquet(data: Path | bytes, place: str) -> Features:
+def _read_parquet(stream: BinaryIO, place: str) -> Features:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     from geodp.formats.parquet import decode_geometry
 
     try:
-        with pq.ParquetFile(data if isinstance(data, Path) else pa.BufferReader(data)) as file:
+        with pq.ParquetFile(stream) as file:
             about = json.loads(file.metadata.metadata[b"geo"])
             column, table = about["primary_column"], file.read()
         encoding = about["columns"][column].get("encoding", "wkb").lower()
@@ -241,9 +247,7 @@ def pick_names(columns: Mapping[str, Sequence[Any]], name: str | None, place: st
     for usual in _NAME_COLUMNS:
         if lowered.get(usual) in filled:
             return filled[lowered[usual]]
-    if not filled:
-        return None
-    return filled[max(filled, key=lambda column: _name_score(column, filled[column]))]
+    return filled[max(filled, key=lambda column: _name_score(column, filled[column]))] if filled else None
 
 
 def _name_score(column: str, values: Sequence[Any]) -> tuple[bool, int, bool]:
@@ -260,17 +264,9 @@ def distinct_names(values: Sequence[Any]) -> list[str]:
     ['Park', 'region 2', 'Park (2)', '7']
     """
     wanted = [_as_text(value) or f"region {number}" for number, value in enumerate(values, 1)]
-    taken = {*wanted, OUTSIDE}
-    last = {OUTSIDE: 1}
-    names = []
+    taken, numbers, names = set(wanted), {OUTSIDE: count(2)}, []
     for base in wanted:
-        name = base
-        if base in last:
-            while name in taken:
-                last[base] += 1
-                name = f"{base} ({last[base]})"
-            taken.add(name)
-        else:
-            last[base] = 1
-        names.append(name)
+        choices = (f"{base} ({number})" for number in numbers.get(base, ()))
+        names.append(next((name for name in choices if name not in taken), base))
+        numbers.setdefault(base, count(2))
     return names

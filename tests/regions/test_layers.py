@@ -223,6 +223,20 @@ def test_a_bad_layer_is_refused_with_its_cause(tmp_path, make, error, words):
     assert words in caught.value.args[0] and "500100" not in str(caught.value)
 
 
+def test_what_lies_beside_a_geotiff_cannot_name_another_source_for_gdal(tmp_path):
+    path, other = write_tiff(tmp_path / "a.tif", PEOPLE), write_tiff(tmp_path / "other.tif", PEOPLE)
+    shutil.copy(other, tmp_path / "a.tif.ovr")
+    assert Population(path).total == PEOPLE.sum()
+    source = f"<SimpleSource><SourceFilename>{other}</SourceFilename></SimpleSource>"
+    vrt = f'<VRTDataset rasterXSize="8" rasterYSize="6"><VRTRasterBand>{source}</VRTRasterBand></VRTDataset>'
+    named = f'<PAMDataset><Metadata domain="OVERVIEWS"><MDI key="OVERVIEW_FILE">{other}</MDI></Metadata></PAMDataset>'
+    for name, text in {"a.tif.msk": vrt, "a.tif.OVR": vrt, "a.tif.aux.xml": named}.items():
+        (tmp_path / name).write_text(text)
+        with pytest.raises(DataError, match="a mask or an overview"):
+            Population(path)
+        (tmp_path / name).unlink()
+
+
 def test_geotiff_is_an_extra(tmp_path, monkeypatch):
     path = write_tiff(tmp_path / "a.tif", PEOPLE)
     monkeypatch.setitem(sys.modules, "rasterio", None)

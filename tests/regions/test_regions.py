@@ -57,7 +57,7 @@ def test_every_kind_of_object_gives_the_same_regions(source):
     assert where(regions, (50.5, 10.5), (50.5, 11.5), (52, 11)) == [0, 1, 2]
 
 
-@pytest.mark.parametrize("name", ["r.geojson", "r.gpkg", "r.shp", "r.parquet"])
+@pytest.mark.parametrize("name", ["r.geojson", "r.gpkg", "r.shp", "r.shp.zip", "r.parquet"])
 def test_files_keep_their_names_and_crs(tmp_path, name):
     projected = frame().to_crs(3035)  # its axes are northing first
     (projected.to_parquet if name.endswith("parquet") else projected.to_file)(tmp_path / name)
@@ -65,6 +65,29 @@ def test_files_keep_their_names_and_crs(tmp_path, name):
     assert regions.names == ("西城", "east")
     assert where(regions, (50.5, 10.5), (50.5, 11.5), (52, 11)) == [0, 1, 2]
     assert Regions.of(str(tmp_path / name), name="CODE").names == ("7", "8")
+
+
+@pytest.mark.parametrize("suffix", ["geojson", "gpkg", "fgb"])
+def test_a_file_is_known_by_its_content_also_alone_in_a_zip(tmp_path, suffix):
+    frame().to_file(path := tmp_path / f"r.{suffix}")
+    with zipfile.ZipFile(tmp_path / "r.zip", "w") as archive:
+        archive.write(path, path.name)
+    for source in (tmp_path / "r.zip", path.rename(tmp_path / "download")):
+        assert sorted(Regions.of(source).names) == ["east", "西城"]
+
+
+@pytest.mark.parametrize("start", ["", "fgb\3fgb\1"])
+@pytest.mark.parametrize("suffix", ["gpkg", "shp", "fgb", "kml", "gdb", "gpkg.gz", "zip"])
+def test_a_file_cannot_name_another_source_for_gdal(tmp_path, suffix, start):
+    frame().to_file(other := tmp_path / "other.geojson")
+    layer = f'<OGRVRTLayer name="other"><SrcDataSource>{other}</SrcDataSource></OGRVRTLayer>'
+    text = f"{start}<OGRVRTDataSource>{layer}</OGRVRTDataSource>".encode()
+    (path := tmp_path / f"r.{suffix}").write_bytes(gzip.compress(text) if suffix.endswith("gz") else text)
+    if suffix == "zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("r.gpkg", text)
+    with pytest.raises(DataError, match="not GeoJSON"):
+        Regions.of(path)
 
 
 def test_gzip_and_a_byte_order_mark(tmp_path):
