@@ -1,13 +1,15 @@
-"""Angles written as text: with a hemisphere, or in degrees, minutes and seconds."""
+"""Angles with a hemisphere, or in degrees, minutes and seconds: in one cell, or in several columns."""
 
 import re
 import unicodedata
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodp.columns.values import INVISIBLE, MINUSES, Floats, distinct
+from geodp.columns.model import NO_FIX, Pair
+from geodp.columns.values import INVISIBLE, MINUSES, Floats, Numbers, Table, distinct, plain, read_numbers
 from geodp.formats.cells import to_flags, to_floats
 
 _PART = r"([0-9]+(?:[.,][0-9]+)?)"
@@ -25,6 +27,10 @@ _SIGNS = str.maketrans(
 )
 _SIDE_WORDS = re.compile("(N)ORTH|(S)OUTH|(E)AST|(W)EST")
 _CHINESE_SIDES = str.maketrans("北南东東西", "NSEEW", "纬緯经經経")
+_SIDES = {
+    "NS": {"N": 1, "NORTH": 1, "北": 1, "S": -1, "SOUTH": -1, "南": -1},
+    "EW": {"E": 1, "EAST": 1, "东": 1, "W": -1, "WEST": -1, "西": -1},
+}
 
 
 def tidy(text: str) -> str:
@@ -59,7 +65,7 @@ def split_angle(text: str) -> tuple[float, str] | None:
     return -size if sign == "-" or side in ("S", "W") else size, side
 
 
-def read_angles(text: pa.Array, sides: str) -> Floats:
+def _read_angles(text: pa.Array, sides: str) -> Floats:
     """Read cells as `split_angle` does, NaN unless their hemisphere is none or one of `sides`, "NS" or "EW"."""
     values = np.full(len(text), np.nan)
     whole, last, sixty = "[0-9]{1,3}", r"(\.[0-9]{1,20})?", "[0-5]?[0-9]"
@@ -78,3 +84,39 @@ def read_angles(text: pa.Array, sides: str) -> Floats:
     angles = map(split_angle, cells)
     values[rest] = np.array([angle[0] if angle and angle[1] in sides else np.nan for angle in angles])[index]
     return values
+
+
+def with_angles(numbers: Numbers, array: pa.Array, sides: str) -> Numbers:
+    """Read as angles the cells of a plain column that are no `numbers`."""
+    values, unreadable = numbers
+    if unreadable.any() and pa.types.is_string(array.type):
+        values[unreadable] = _read_angles(array.filter(unreadable), sides)
+    return Numbers(values, unreadable & np.isnan(values))
+
+
+def to_degrees(numbers: Numbers, rows: Table, pair: Pair, sides: str) -> Numbers:
+    """Apply to one half of a pair its scale, its minutes and seconds, and its column of hemispheres."""
+    values, unreadable = numbers
+    if pair.scale != 1:
+        unsigned = (values >= 2**31) & (values < 2**32)  # some exports store a negative number so
+        values = np.where(values == NO_FIX, np.nan, values - unsigned * 2.0**32) / pair.scale
+    parts, side = (pair.lat_parts, pair.lat_side) if sides == "NS" else (pair.lon_parts, pair.lon_side)
+    for place, part in enumerate(parts, 1):
+        sixtieths = read_numbers(rows.column(part)).values
+        unreadable = unreadable | (~np.isnan(values) & ~((sixtieths >= 0) & (sixtieths <= 60)))
+        values = values + np.copysign(sixtieths, values) / 60**place
+    if pair.packed:
+        degrees, minutes = np.divmod(np.abs(np.where(np.isinf(values), 99, values)), 100)
+        unreadable = unreadable | (minutes >= 60)
+        values = np.copysign(degrees + minutes / 60, values)
+    if side is not None:
+        cells, index = distinct(plain(rows.column(side)))
+        signs = read_sides(cells, sides)[index]
+        unreadable = unreadable | ((np.abs(values) > 0) & np.isnan(signs)) | ((values < 0) & (signs > 0))
+        values = np.where(signs < 0, -np.abs(values), values)
+    return Numbers(values, unreadable)
+
+
+def read_sides(cells: list[Any], sides: str) -> Floats:
+    """Read hemispheres, "NS" or "EW", as 1, -1 or NaN."""
+    return np.array([_SIDES[sides].get(str(cell).strip().upper(), np.nan) for cell in cells], np.float64)

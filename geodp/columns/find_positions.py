@@ -6,22 +6,24 @@ from collections import defaultdict
 
 import numpy as np
 
-from geodp.columns.coordinates import Pair, read_pair
-from geodp.columns.names import (
+from geodp.columns.coordinates import read_pair
+from geodp.columns.model import Pair
+from geodp.columns.names import argument, axis_of, label, listing, resolve_name, vocabulary, words
+from geodp.columns.notation import (
     CHINESE_DATUMS,
-    argument,
-    axis_of,
+    Frame,
     datum_of,
-    label,
-    listing,
-    resolve_name,
-    vocabulary,
-    words,
+    frame_of,
+    looks_like_degrees,
+    looks_like_longitudes,
+    one_column,
+    two_columns,
 )
-from geodp.columns.notation import Frame, frame_of, looks_like_degrees, looks_like_longitudes, one_column, two_columns
-from geodp.columns.sample import SAMPLE_ROWS, Column, Sample
+from geodp.columns.sample import SAMPLE_ROWS, Column, Sample, peek
 from geodp.columns.values import Floats, is_number
+from geodp.crs import system_of
 from geodp.errors import DataError, NoPositionsError, PrivacyWarning, UsageError
+from geodp.formats.model import Source
 
 _REPEATS = "repeats the position"
 _UNFUZZED = "holds coordinates that were not fuzzed"
@@ -242,7 +244,7 @@ def _flaw(sample: Sample, pair: Pair, frame: Frame) -> str | None:
     for name, (values, unreadable) in zip((pair.lat, pair.lon), sample.halves(pair), strict=True):
         if unreadable.sum() > 1 and (unreadable | (np.isnan(values) & is_whole_file)).all():
             return (
-                f"{sample.place_of(int(unreadable.argmax()))}: {label(names, name)} cannot be read as a coordinate, "
+                f"{_place_of(source, int(unreadable.argmax()))}: {label(names, name)} cannot be read as a coordinate, "
                 "here or in the rows below. Write it as a number such as 12.345, or name the right columns with "
                 "--lat and --lon."
             )
@@ -258,8 +260,17 @@ def _flaw(sample: Sample, pair: Pair, frame: Frame) -> str | None:
         )
     if not pair.projected and 2 * (large := larger > _FAR_FROM_DEGREES).sum() > present:
         row = int(large.argmax())
-        return f"{sample.place_of(row)}: {read_pair(sample.table.slice(row, 1), pair).problem}"
+        return f"{_place_of(source, row)}: {read_pair(sample.table.slice(row, 1), pair).problem}"
     return None
+
+
+def _place_of(source: Source, row: int) -> str:
+    """Say where a row stands in the source, which is still unread, such as "trips.csv, line 1,204"."""
+    for chunk in peek(source, row + 1):
+        if row < chunk.rows.num_rows:
+            return f"{source.name}, {source.unit} {chunk.places[row]:,}"
+        row -= chunk.rows.num_rows
+    return source.name
 
 
 def _look_like_radians(lat: Floats, lon: Floats) -> bool:
@@ -271,14 +282,14 @@ def _look_like_radians(lat: Floats, lon: Floats) -> bool:
 
 def _swap(sample: Sample, pair: Pair) -> str | None:
     """Say so if two columns of degrees are each other's."""
-    if pair.form or pair.projected or pair.degrees != 1:
+    if pair.form or pair.projected or system_of(pair.crs).degrees != 1:
         return None
     names, (lat, lon) = sample.names, _sizes(sample, pair)
     present, swapped = np.isfinite(lat).sum(), (lat > 90) & (lat <= 180) & (lon <= 90)
     if 2 * swapped.sum() <= present and (swapped.sum() < max(10, present / 10) or np.any(lon > 90)):
         return None
     return (
-        f"{sample.place_of(int(swapped.argmax()))}: {label(names, pair.lat)} is outside -90 to 90, while "
+        f"{_place_of(sample.source, int(swapped.argmax()))}: {label(names, pair.lat)} is outside -90 to 90, while "
         f"{label(names, pair.lon)} would fit. The columns look swapped: if so, pass "
         f"--lat {argument(names, pair.lon)} --lon {argument(names, pair.lat)}."
     )

@@ -11,7 +11,6 @@ import pyarrow as pa
 from geodp.errors import UsageError
 
 SEMICIRCLES = 2**31 / 180  # to a degree, as Garmin counts
-CHINESE_DATUMS = {"gcj02": "GCJ-02", "bd09": "BD-09"}
 by_name = lru_cache(maxsize=4096)  # the files of a folder share their names
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W_A-Za-z0-9]+")
@@ -48,65 +47,36 @@ class Axis(NamedTuple):
 
 
 def _any_of(text: str) -> str:
-    return "|".join(sorted(vocabulary(text), key=lambda word: (-len(word), word)))
+    return f"({'|'.join(sorted(vocabulary(text), key=lambda word: (-len(word), word)))})"
 
 
-# These mean the same wherever they stand in a name.
-_LONG_FORMS = {
-    "lat": _any_of(
-        "latitude lattitude latitud latitudine latitudes breitengrad breedtegraad breddegrad szerokość enlem "
-        "leveysaste lintang широта 纬度 緯度 北纬 北緯 위도 weidu"
-    ),
-    "lon": _any_of(
-        "longitude longtitude logitude longitute longitud longitudine longitudes längengrad laengengrad lengtegraad "
-        "lengdegrad længdegrad długość boylam pituusaste bujur долгота 经度 經度 経度 东经 東經 東経 경도 jingdu"
-    ),
-    "y": _any_of("northing hochwert nordwert 纵坐标"),
-    "x": _any_of("easting rechtswert ostwert 横坐标"),
-}
-_SHORT_FORMS = {
-    "lat": vocabulary("lat lats lati latt breite šířka φ"),
-    "lon": vocabulary("lon lons long longs lng lngs longi länge laenge délka λ"),
-    "y": vocabulary("y north nord"),
-    "x": vocabulary("x east ost"),
-}
+_LATITUDE = _any_of(
+    "latitude lattitude latitud latitudine latitudes breitengrad breedtegraad breddegrad szerokość enlem "
+    "leveysaste lintang широта 纬度 緯度 北纬 北緯 위도 weidu"
+)
+_LONGITUDE = _any_of(
+    "longitude longtitude logitude longitute longitud longitudine longitudes längengrad laengengrad lengtegraad "
+    "lengdegrad længdegrad długość boylam pituusaste bujur долгота 经度 經度 経度 东经 東經 東経 경도 jingdu"
+)
+_GEODETIC = r"(?:coord\w*|koord\w*|pos|point|gps|utm|gcs\w*|wgs\w*)"
+_FUSED = r"[a-z]({0})\b|\b({0})(?!ency|e\b|er|est|ion)[a-z]"
+# Whether a match is certain, and a pattern for each axis. The first row that fits decides: "lat_x" comes from a join.
+_HALVES = (
+    (True, {"lat": f"{_LATITUDE}(?!inal)", "lon": f"{_LONGITUDE}(?!inal)"}),
+    (True, {"y": "(northing|hochwert|nordwert|纵坐标)", "x": "(easting|rechtswert|ostwert|横坐标)"}),
+    (True, {"lat": r"\b(lat[sit]?|breite|sirka|φ)\b", "lon": r"\b(lons?|long[si]?|lngs?|lae?nge|delka|λ)\b"}),
+    (False, {"y": r"\b(y|north|nord)\b", "x": r"\b(x|east|ost)\b"}),
+    (False, {"lat": _FUSED.format("lat"), "lon": _FUSED.format("long|lon|lng")}),
+    (False, {axis: rf"{_GEODETIC}({axis})\b|\b({axis}){_GEODETIC}" for axis in "yx"}),
+)
 _EVERYDAY = vocabulary("long breite länge laenge szerokość długość šířka délka")
-_FUSED = {"lat": "lat", "lon": "long|lon|lng", "y": "y", "x": "x"}
-_GEODETIC = r"coord\w*|koord\w*|pos|point|gps|utm|gcs\w*|wgs\w*"
 _NOT_A_PLACE = vocabulary(
     "err error errors std stdev stddev sd sigma acc accel acceleration accuracy delta diff dev deviation var variance "
     "precision uncertainty span vel velocity speed offset force resolution ac gforce lateral"
 )
 _DECORATION = vocabulary("n s e w ns ew deg degree degrees dd decimal")
-_DATUMS = {
-    "wgs84": "wgs",
-    "gcj02": r"gcj|gaode|\bamap|tencent|高德|腾讯|火星|国测",
-    "bd09": r"\b(lat|lon|lng)?bd(lat|lon|lng)?\b|bd 0?9|baidu|百度",
-}
 # Steps to a degree. Meshtastic's "latitude_i" and MAVLink's "lat_int" are in E7.
 SCALES = {"e7": 1e7, "i": 1e7, "int": 1e7, "e6": 1e6, "microdegrees": 1e6, "e5": 1e5, "semicircles": SEMICIRCLES}
-
-
-@by_name
-def angle_unit(name: str) -> str | None:
-    """Give "radians" or "grads" if a name states that unit. "Grad" alone is German for degrees."""
-    text = " ".join(words(name))
-    if re.search(r"(\b|lat|lon|lng|long|ude)rads?\b|\brad(lat|lon|lng)|(?<!g)radian|bogenmass|弧度|радиан", text):
-        return "radians"
-    return "grads" if re.search(r"\b(gon|grads|gradians?|neugrad)\b", text) else None
-
-
-@by_name
-def datum_of(name: str) -> str | None:
-    """Give "gcj02", "bd09" or "wgs84" if a name states that datum, or a map that uses it.
-
-    Examples
-    --------
-    >>> datum_of("lngGCJ02"), datum_of("百度经度"), datum_of("lambda_lat")
-    ('gcj02', 'bd09', None)
-    """
-    text = " ".join(words(name))
-    return next((datum for datum, pattern in _DATUMS.items() if re.search(pattern, text)), None)
 
 
 @by_name
@@ -124,40 +94,15 @@ def axis_of(name: str) -> Axis | None:
     text, scale = " ".join(parts), 1.0
     if unit := re.search(r"(?:\b(?:1 )?|(?<=lat|lon|lng|ude))(e [567]|microdegrees|semicircles|(?<= )i(nt)?$)\b", text):
         text, scale = text[: unit.start()] + text[unit.end() :], SCALES[unit[1].replace(" ", "")]
-    found = _long_forms(text) or _short_forms(text.split()) or _fused_forms(text)
-    if len({axis for axis, _, _ in found}) != 1:  # "lat_lon" holds both halves
-        return None
-    axis, rest, certain = found[0]
-    return Axis(axis, "".join(word for word in rest.split() if word not in _DECORATION), certain, scale)
-
-
-def _long_forms(text: str) -> list[tuple[str, str, bool]]:
-    return [
-        (axis, text.replace(match[0], " "), match[0] not in _EVERYDAY)
-        for axis, pattern in _LONG_FORMS.items()
-        if (match := re.search(f"(?:{pattern})(?!inal)", text))
-    ]
-
-
-def _short_forms(parts: list[str]) -> list[tuple[str, str, bool]]:
-    found = [
-        (axis, " ".join(parts[:at] + parts[at + 1 :]), axis in ("lat", "lon") and word not in _EVERYDAY)
-        for axis, forms in _SHORT_FORMS.items()
-        for at, word in enumerate(parts)
-        if word in forms
-    ]
-    return [entry for entry in found if entry[0] in ("lat", "lon")] or found  # "lat_x" comes from a join
-
-
-def _fused_forms(text: str) -> list[tuple[str, str, bool]]:
-    found = []
-    for axis, short in _FUSED.items():
-        beside = r"[a-z]" if axis in ("lat", "lon") else _GEODETIC
-        after = r"(?!ency|e\b|er|est|ion)" if axis in ("lat", "lon") else ""
-        match = re.search(rf"({beside})(?:{short})\b", text) or re.search(rf"\b(?:{short}){after}({beside})", text)
-        if match:
-            found.append((axis, text[: match.start()] + match[1] + text[match.end() :], False))
-    return [entry for entry in found if entry[0] in ("lat", "lon")] or found
+    for certain, patterns in _HALVES:
+        found = [(axis, match) for axis, pattern in patterns.items() if (match := re.search(pattern, text))]
+        if len(found) > 1:  # "lat_lon" holds both halves
+            return None
+        for axis, match in found:
+            start, end = match.span(match.lastindex or 0)
+            stem = "".join(word for word in f"{text[:start]} {text[end:]}".split() if word not in _DECORATION)
+            return Axis(axis, stem, certain and text[start:end] not in _EVERYDAY, scale)
+    return None
 
 
 # Whose position it is, best first: a person, then what one person carries or drives.
@@ -204,6 +149,44 @@ def user_rank(name: str) -> int | None:
         if any(re.fullmatch(f"{owner}{_ID}|id(?:de)?{owner}", tail) for tail in tails):
             return rank + len(_OWNERS) * (parts[-1] == "name")  # an id is better than a name
     return None
+
+
+_STAMP = "timestamp|datetime|zeitstempel|zeitpunkt|horodatage|unixtime|时间戳|時間戳|日時|일시"
+_DATE = "date|datum|fecha|日期|日付|날짜|дата"
+_TIME = "time|zeit|heure|hora|tijd|tid|czas|时间|時間|時刻|时刻|시간|시각|время"
+_TIME_WORDS = vocabulary("t ts tst dt utc gmt epoch unix when created updated modified recorded seen stamp millis")
+_DURATION = vocabulary(
+    "duration elapsed travel trip wait waiting total moving used response lap ride dwell stay idle pace offset ofst "
+    "delta diff interval delay avg mean per spent taken since to dauer 时长 zone timezone tz full part lifetime "
+    "overtime runtime uptime downtime"
+)
+
+
+@by_name
+def time_role(name: str) -> str | None:
+    """Tell whether a name promises a "date", a "time", a "stamp" of both, or a "duration"."""
+    parts = words(name)
+    text = " ".join(parts)
+    if re.search(f"(?:{_STAMP})|date time", text):
+        return "stamp"
+    if _DURATION.intersection(parts) or re.search(r"(travel|trip|wait|lap)time", text):
+        return "duration"
+    if re.search(rf"(?<!up)(?<!candi)(?<!vali)(?<!man)(?:{_DATE})\b|\b(?:{_DATE})", text):
+        return "date"
+    if re.search(rf"(?:{_TIME})\b|^(?:{_TIME})(?!s\b|r\b|ly|e\b|al)", text):
+        return "time"
+    return "stamp" if _TIME_WORDS.intersection(parts[-1:]) or parts[1:][-1:] in (("at",), ("on",)) else None
+
+
+@by_name
+def time_stem(name: str) -> str:
+    """Give what a name says beside "time" or "date"."""
+    return re.sub(f"{_STAMP}|{_DATE}|uhrzeit|{_TIME}", "", "".join(words(name)))
+
+
+def names_only_time(name: str) -> bool:
+    """Tell whether a name says no more than "time" or "date"."""
+    return time_stem(name) in ("", "t", "ts", "tst", "utc", "gps")
 
 
 def label(names: list[str], name: str) -> str:

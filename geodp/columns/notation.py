@@ -7,14 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodp.columns.angles import split_angle
-from geodp.columns.coordinates import Pair, read_degrees, read_sides
-from geodp.columns.names import SCALES, SEMICIRCLES, angle_unit, axis_of, label, words
+from geodp.columns.angles import read_sides, split_angle, with_angles
+from geodp.columns.model import Pair
+from geodp.columns.names import SCALES, SEMICIRCLES, axis_of, label, words
 from geodp.columns.sample import Column, Sample
-from geodp.columns.values import Floats, plain
+from geodp.columns.values import Floats, plain, read_numbers
+from geodp.crs import own_name, system_of
 from geodp.errors import DataError, UsageError
 from geodp.formats.model import Dialect
 
+CHINESE_DATUMS = {"gcj02": "GCJ-02", "bd09": "BD-09"}
+_DATUMS = {
+    "wgs84": "wgs",
+    "gcj02": r"gcj|gaode|\bamap|tencent|高德|腾讯|火星|国测",
+    "bd09": r"\b(lat|lon|lng)?bd(lat|lon|lng)?\b|bd 0?9|baidu|百度",
+}
 _WGS84 = ("EPSG:4326", "4326", "WGS84", "OGC:CRS84", "CRS84")
 _MOST = 0.9  # of a column's cells; the others may be typing errors
 _NOT_DEGREES = 0.25  # the share of numbers over 180 at which a pair is in another unit
@@ -40,12 +47,30 @@ def frame_of(crs: str | None) -> Frame:
         return Frame(scale=scale)
     if text.upper().replace(" ", "") in _WGS84:
         return Frame(first="lon" if "CRS84" in text.upper() else "lat")
-    from geodp.crs import own_name, system_of
-
     system = system_of(text)
     if system.to_degrees is None:
         return Frame()
     return Frame(own_name(text) or text, system.projected, first="lon" if system.projected else None)
+
+
+def _angle_unit(name: str) -> str | None:
+    """Give "radians" or "grads" if a name states that unit. "Grad" alone is German for degrees."""
+    text = " ".join(words(name))
+    if re.search(r"(\b|lat|lon|lng|long|ude)rads?\b|\brad(lat|lon|lng)|(?<!g)radian|bogenmass|弧度|радиан", text):
+        return "radians"
+    return "grads" if re.search(r"\b(gon|grads|gradians?|neugrad)\b", text) else None
+
+
+def datum_of(name: str) -> str | None:
+    """Give "gcj02", "bd09" or "wgs84" if a name states that datum, or a map that uses it.
+
+    Examples
+    --------
+    >>> datum_of("lngGCJ02"), datum_of("百度经度"), datum_of("lambda_lat")
+    ('gcj02', 'bd09', None)
+    """
+    text = " ".join(words(name))
+    return next((datum for datum, pattern in _DATUMS.items() if re.search(pattern, text)), None)
 
 
 def two_columns(sample: Sample, lat: str, lon: str, frame: Frame) -> Pair:
@@ -64,8 +89,8 @@ def two_columns(sample: Sample, lat: str, lon: str, frame: Frame) -> Pair:
     large = np.count_nonzero(sizes > 180) >= max(_NOT_DEGREES * len(sizes), 1)
     if whole and (lat_parts := _part_columns(sample, lat)) and (lon_parts := _part_columns(sample, lon)):
         return replace(pair, lat_parts=lat_parts, lon_parts=lon_parts)
-    unit = angle_unit(lat) if frame == Frame() and angle_unit(lat) == angle_unit(lon) else None
-    if unit and np.sum(sizes * replace(pair, crs=unit).degrees <= 360) >= _MOST * len(sizes):
+    unit = _angle_unit(lat) if frame == Frame() and _angle_unit(lat) == _angle_unit(lon) else None
+    if unit and np.sum(sizes * system_of(unit).degrees <= 360) >= _MOST * len(sizes):
         return replace(pair, crs=unit)
     if len(sizes) and not large and not (whole and frame.scale):  # degrees, whatever the name says
         return pair
@@ -214,7 +239,7 @@ def looks_like_degrees(column: Column) -> bool:
         return True
     if not column.cells or re.search(r"\d[:-]\d", str(column.cells[0])):  # a time or a date also reads as an angle
         return False
-    values = read_degrees(column.examples, "NS").values
+    values = with_angles(read_numbers(column.examples), column.examples, "NS").values
     return bool(np.mean(np.abs(values) <= 181) > _MOST) and _is_precise(values)  # 181 is AIS for "no position"
 
 
@@ -224,5 +249,5 @@ def looks_like_longitudes(sample: Sample, name: str) -> bool:
     return (
         _side_letter(column) in ("E", "W")
         or _side_column(sample, name, "EW") in sample.names[column.index + 1 : column.index + 2]
-        or bool(np.mean(np.abs(read_degrees(column.examples, "EW").values) > 90) > 0.05)
+        or bool(np.mean(np.abs(with_angles(read_numbers(column.examples), column.examples, "EW").values) > 90) > 0.05)
     )

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geodp.columns.coordinates import Pair, Positions, read_pair, read_sides
-from geodp.columns.find_times import choose_times, find_clocks
-from geodp.columns.names import angle_unit, axis_of, datum_of, resolve_name, user_rank, words
+from geodp.columns.coordinates import read_pair
+from geodp.columns.find_times import find_clocks
+from geodp.columns.model import Clock, Pair, Positions
+from geodp.columns.names import axis_of, names_only_time, resolve_name, user_rank, vocabulary, words
 from geodp.columns.sample import SAMPLE_ROWS, Column, Sample, take_sample
-from geodp.columns.times import Clock, read_times
+from geodp.columns.times import read_times
 from geodp.columns.values import has_value, lengths, plain
 from geodp.errors import DataError, UsageError
 from geodp.formats.model import Source
@@ -128,18 +129,21 @@ def find_columns(source: Source, sample: pa.Table, hints: Hints) -> Columns:
     if user is None:
         taken.update(name for clock in clocks for name in clock.columns)
         user = _find_user([rows[name] for name in rows.names if name not in taken and _may_be_user(name)])
-    is_route = hints.is_route or bool(source.geometry and source.geometry.track)
-    times = choose_times(rows, clocks, named, pairs, user, is_route)
+    times = clocks
+    # One column of ISO 8601 that is simply called "time" leaves nothing to choose.
+    if len(clocks) > 1 or not all(one.spellings[0].kind == "iso" and names_only_time(one.columns[0]) for one in clocks):
+        from geodp.columns.choose_times import choose_times
+
+        is_route = hints.is_route or bool(source.geometry and source.geometry.track)
+        times = choose_times(rows, clocks, named, pairs, user, is_route)
     return Columns(tuple(pairs), copies, user, times[0] if times else None, clocks, times)
 
 
 def _find_pairs(sample: Sample, hints: Hints) -> tuple[list[Pair], dict[str, str]]:
-    """Most tables have one latitude and one longitude in degrees and nothing like them, and need no search."""
+    """Most tables have a bare latitude and longitude in degrees and nothing like them, and need no search."""
     halves = sorted((axis, name) for name in sample.names if (axis := axis_of(name)) and axis.axis in ("lat", "lon"))
-    stem = halves[0][0].stem if halves else ""
-    is_plain = [axis for axis, _ in halves] == [("lat", stem, True, 1), ("lon", stem, True, 1)]
-    is_plain &= not any(datum_of(name) or angle_unit(name) for _, name in halves)
-    if is_plain and not (hints.pairs or hints.crs or sample.source.geometry):
+    are_bare = [axis for axis, _ in halves] == [("lat", "", True, 1), ("lon", "", True, 1)]
+    if are_bare and not (hints.pairs or hints.crs or sample.source.geometry):
         pair = Pair(halves[0][1], halves[1][1])
         others = (sample[name] for name in sample.names if name not in pair.columns)
         if _are_degrees(sample.positions(pair)) and not any(map(_may_be_of_a_position, others)):
@@ -156,8 +160,9 @@ def _are_degrees(positions: Positions) -> bool:
 
 
 def _may_be_of_a_position(column: Column) -> bool:
-    hemispheres = (read_sides(column.spread(30), sides) for sides in ("NS", "EW") if column.is_text)
-    return column.may_hold_points() or any(np.isfinite(signs).any() for signs in hemispheres)
+    """Tell whether a column may hold whole positions, or hemispheres."""
+    cells = (cell.strip().lower() for cell in column.spread(30) if column.is_text)
+    return column.may_hold_points() or not vocabulary("n s e w north south east west 北 南 东 西").isdisjoint(cells)
 
 
 def _may_be_user(name: str) -> bool:

@@ -6,8 +6,8 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import NDArray
 
-from geodp.columns.coordinates import Pair, Positions
-from geodp.columns.names import CHINESE_DATUMS
+from geodp.columns.model import Pair, Positions
+from geodp.columns.notation import CHINESE_DATUMS
 from geodp.columns.points import turned
 from geodp.columns.sample import Sample
 from geodp.crs import from_wgs84, to_wgs84

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from geodp.columns.coordinates import read_halves, read_pair
+from geodp.columns.model import Spelling
+from geodp.columns.times import read_column
 from geodp.columns.values import Floats, examples, is_number, plain, read_numbers
 from geodp.formats.cells import python_values
 from geodp.formats.model import Chunk, Source
@@ -22,7 +24,7 @@ _NO_NUMBER = re.compile(r"[A-DF-Za-df-z:]|\d-\d")  # words and times are dismiss
 
 def take_sample(source: Source) -> pa.Table:
     """Give exactly the first `SAMPLE_ROWS` rows, or all there are, and leave ``source.chunks`` whole."""
-    batches = [chunk.rows for chunk in _peek(source, SAMPLE_ROWS)]
+    batches = [chunk.rows for chunk in peek(source, SAMPLE_ROWS)]
     return pa.Table.from_batches(batches, source.schema).slice(0, SAMPLE_ROWS).combine_chunks()
 
 
@@ -53,6 +55,10 @@ class Column:
         """Give up to `count` of the cells, evenly spread."""
         return self.cells[:: math.ceil(len(self.cells) / count) or 1]
 
+    def share_read(self, spelling: Spelling) -> float:
+        """Give the share of the examples that are times in this spelling."""
+        return float(np.isfinite(read_column(self.examples, spelling).seconds).mean())
+
     def may_hold_points(self) -> bool:
         if is_number(self.type) or pa.types.is_temporal(self.type) or pa.types.is_boolean(self.type):
             return False
@@ -72,16 +78,9 @@ class Sample:
     def __getitem__(self, name: str) -> Column:
         return self._columns[name]
 
-    def place_of(self, row: int) -> str:
-        """Say where a row stands in the source, which is still unread, such as "trips.csv, line 1,204"."""
-        for chunk in _peek(self.source, row + 1):
-            if row < chunk.rows.num_rows:
-                return f"{self.source.name}, {self.source.unit} {chunk.places[row]:,}"
-            row -= chunk.rows.num_rows
-        return self.source.name
 
-
-def _peek(source: Source, rows: int) -> list[Chunk]:
+def peek(source: Source, rows: int) -> list[Chunk]:
+    """Give the chunks that hold the first `rows` rows, and leave ``source.chunks`` whole."""
     seen = []
     for chunk in source.chunks:
         seen.append(chunk)

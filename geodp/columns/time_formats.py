@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geodp.columns.model import Spelling, Times
 from geodp.columns.names import words
 from geodp.columns.values import DAY, Floats, distinct, lengths, read_numbers, where
 from geodp.formats.cells import to_flags, to_floats
@@ -64,23 +65,17 @@ _ZONE_HOURS = {  # not CST, IST or BST, which each name several zones
 }  # fmt: skip
 
 
-def match_cells(cells: list[str]) -> list[re.Match[str]]:
-    """Give the matches of the cells that are in one of the formats: those with a date, if there are any."""
-    matches = [match for cell in cells if (match := next(filter(None, (f.match(cell.strip()) for f in FORMATS)), None))]
-    return [match for match in matches if is_dated(match.re)] or matches
-
-
 def is_dated(pattern: re.Pattern[str]) -> bool:
     return "d" in pattern.groupindex or "a" in pattern.groupindex
 
 
-def read_text(text: pa.Array, orders: tuple[str, ...], *, dated: bool) -> tuple[Floats, Floats]:
-    """Read the cells that have a date, or else those that have none. Give seconds in UTC, and each zone's offset."""
+def read_text(text: pa.Array, spelling: Spelling) -> Times:
+    """Read each cell in the first format that fits it: among those with a date, or those without, as `spelling` is."""
     text = pc.utf8_trim_whitespace(text)
     wall, offsets = np.full((2, len(text)), np.nan)
     rest = lengths(text) > 0
     for pattern in FORMATS:
-        if not rest.any() or dated != is_dated(pattern):
+        if not rest.any() or spelling.dated != is_dated(pattern):
             continue
         found = pc.extract_regex(text.filter(rest), pattern.pattern)
         if not len(rows := np.flatnonzero(rest)[to_flags(found.is_valid())]):
@@ -88,11 +83,11 @@ def read_text(text: pa.Array, orders: tuple[str, ...], *, dated: bool) -> tuple[
         fields = dict(zip(found.type.names, found.drop_null().flatten(), strict=True))
         wall[rows], offsets[rows], rest[rows] = _time_of_day(fields), _look_up(fields["z"], zone_offset), False
         if "a" in fields:
-            wall[rows] += _midnights(_number(fields["a"]), _number(fields["b"]), _number(fields["c"]), orders)
-        elif dated:
+            wall[rows] += _midnights(*(_number(fields[name]) for name in "abc"), orders=spelling.orders)
+        elif spelling.dated:
             month = _look_up(fields["B"], _month) if "B" in fields else to_floats(fields["m"])
-            wall[rows] += _midnights(_number(fields["Y"]), month, to_floats(fields["d"]), ("ymd",))
-    return wall - np.nan_to_num(offsets), offsets
+            wall[rows] += _midnights(_number(fields["Y"]), month, to_floats(fields["d"]), orders=("ymd",))
+    return Times(wall - np.nan_to_num(offsets), offsets)
 
 
 def _number(field: pa.Array) -> Floats:
@@ -100,27 +95,27 @@ def _number(field: pa.Array) -> Floats:
     return np.where((lengths(field) == 4) & (to_floats(field) < 1000), np.nan, to_floats(field))
 
 
-def read_digits(array: pa.Array, digits: int, orders: tuple[str, ...], *, dated: bool) -> Floats:
+def read_digits(array: pa.Array, spelling: Spelling) -> Times:
     """Read numbers such as 20240501, 202405010730 or 073015. Only seconds may have a fraction."""
-    numbers = read_numbers(array).values
-    clock_digits = max(digits - 8, 0) if dated else digits
+    numbers, digits = read_numbers(array).values, spelling.digits
+    clock_digits = max(digits - 8, 0) if spelling.dated else digits
     fits = (numbers >= 0) & (numbers < 10.0**digits) & (np.round(numbers, 3 * (clock_digits == 6)) == numbers)
     if pa.types.is_string(array.type):  # 48.137 is no time, though 000048.137 is
         fits &= to_flags(pc.match_substring_regex(array, rf"^\s*([0-9]+|[0-9]{{{digits - 1},}}[.,].*)\s*$"))
     date, clock = np.divmod(np.where(fits, numbers, np.nan), 10.0**clock_digits)
     clock *= 10 ** (6 - clock_digits)
     seconds = _seconds(clock // 10_000, clock // 100 % 100, clock % 100)
-    if dated:
+    if spelling.dated:
         date[(date < 1e7) & (digits >= 8)] = np.nan
-        seconds += _midnights(date // 10_000, date // 100 % 100, date % 100, orders)
-    return seconds
+        seconds += _midnights(date // 10_000, date // 100 % 100, date % 100, orders=spelling.orders)
+    return Times(seconds)
 
 
-def _midnights(first: Floats, second: Floats, third: Floats, orders: tuple[str, ...]) -> Floats:
-    """Read each date in the first of the `orders` that gives a real one."""
-    found = np.full(len(first), np.nan)
+def _midnights(*numbers: Floats, orders: tuple[str, ...]) -> Floats:
+    """Read the three numbers of each date in the first of the `orders` that gives a real one."""
+    found = np.full(len(numbers[0]), np.nan)
     for order in orders:
-        year, month, day = ((first, second, third)[order.index(part)] for part in "ymd")
+        year, month, day = (numbers[order.index(part)] for part in "ymd")
         year = np.where(year < 100, (year + 31) % 100 + 1969, year)  # as POSIX has it
         months = np.nan_to_num((year - 1970) * 12 + month - 1).astype("datetime64[M]")
         start, end = ((months + more).astype("datetime64[D]").astype(np.float64) for more in (0, 1))

@@ -17,8 +17,8 @@ from geodp.columns import (
     Positions,
     check_clock,
     label,
-    read_clock,
     read_pair,
+    read_times,
     resolve_name,
 )
 from geodp.errors import DataError, NoPositionsError, UsageError
@@ -97,8 +97,7 @@ def make_plan(
     users = np.array([zlib.crc32(ascii(canonical_id(one)).encode()) * (not job.one_user) for one in ids], np.int64)[
         codes
     ]
-    clock = read_clock(sample, columns.time) if columns.time else None
-    times = clock.seconds if clock else None
+    times = read_times(sample, columns.time) if columns.time else None
     lines, published = on_lines(sample, source.geometry), _times_of_a_route(found, gate, job, times)
     has_lines = lines is not None and bool(lines.any())
     if published is not None and has_lines:
@@ -133,7 +132,7 @@ def make_plan(
         is_log=bool(look.why_log),
         is_route=look.is_route,
         is_recording=source.is_track or (columns.user is None and not job.one_user),
-        is_zoned=bool(clock and np.isfinite(clock.offsets).any()),
+        is_zoned=bool(columns.time and columns.time.zoned),
         has_lines=has_lines,
         is_long=len(sample) == SAMPLE_ROWS,
         in_runs=bool(2 * np.count_nonzero(np.diff(codes)) < len(codes)),

@@ -24,7 +24,7 @@ from geodp.columns import (
     take_sample,
     write_pair,
 )
-from geodp.columns.coordinates import read_degrees
+from geodp.columns.angles import with_angles
 from geodp.columns.find_positions import find_positions
 from geodp.columns.notation import number_mark
 from geodp.columns.sample import Sample
@@ -50,6 +50,10 @@ def find(data, hints=None, **more):
 
 def read(data, hints=None, **more):
     return read_pair(pa.table(data), find(data, hints, **more).pairs[0])
+
+
+def read_degrees(cells, sides):
+    return with_angles(read_numbers(cells), cells, sides)
 
 
 def refusal(data, hints=None, **more):
@@ -447,12 +451,12 @@ from geodp.columns import *
 from geodp.formats.model import Chunk, Source
 rows = pa.record_batch({LOG})
 columns = read_table(Source("a", "csv", rows.schema, iter([Chunk(rows, [])])), Hints()).columns
-write_pair(*read_pair(rows, columns.pairs[0])[:2], columns.pairs[0], 5), release_times(rows, columns.time, 60)
+write_pair(*read_pair(rows, columns.pairs[0])[:2], columns.pairs[0], 5), release_times(rows, columns.time)
 print(*sys.modules)"""
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "geodp.columns.times" in loaded
-    rare = ("angles", "find_positions", "find_spellings", "notation", "points", "repeats", "time_formats")
-    assert {"geodp.crs", *(f"geodp.columns.{name}" for name in rare)}.isdisjoint(loaded)
+    rare = "angles choose_times find_positions find_spellings notation points problems repeats time_formats wall_clock"
+    assert {"geodp.crs", *(f"geodp.columns.{name}" for name in rare.split())}.isdisjoint(loaded)
 
 
 @given(

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geodp.columns import Hints, check_clock, find_columns, read_times, read_wall_times, release_times
-from geodp.columns.times import Clock, Spelling
+from geodp.columns.model import Clock, Spelling
 from geodp.errors import DataError, GeodpWarning, UsageError
 from geodp.formats.model import Geometry, Source
 
@@ -154,6 +155,7 @@ def test_the_wall_clock_is_the_one_that_was_written_unless_a_zone_is_named(cell)
         ("Asia/Kolkata", "2024-05-21T03:00:00+05:30", DAY, "2024-05-21T00:00:00+05:30"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the times state no known zone")
 def test_rounding_follows_the_change_of_clocks(zone, moment, period, expected):
     seconds, wanted = (int(datetime.fromisoformat(text).timestamp()) for text in (moment, expected))
     typed = pa.table({"at": pa.array([seconds * 1000], pa.timestamp("ms", zone))})
@@ -163,6 +165,16 @@ def test_rounding_follows_the_change_of_clocks(zone, moment, period, expected):
     for cell in (moment, in_utc.isoformat(), in_utc.strftime("%Y-%m-%d %H:%M:%S")):
         assert released({"at": [cell]}, period, timezone=zone) == {"at": [expected]}
     assert released({"time": [seconds]}, period, timezone=zone) == {"time": [wanted]}
+
+
+@pytest.mark.parametrize("cell", ["2024-05-21 17:34", "21.05.2024 17:34", datetime(2024, 5, 21, 17, 34)])
+def test_times_without_a_zone_are_not_moved_to_another_without_a_word(cell):
+    with pytest.warns(GeodpWarning, match="read as UTC and moved to Europe/Berlin. If they are local already"):
+        assert "19:00" in str(released({"time": [cell]}, HOUR, timezone="Europe/Berlin")["time"][0])
+    with warnings.catch_warnings(action="error"):
+        assert "17:00" in str(released({"time": [cell]}, HOUR)["time"][0])
+        for zoned in ("2024-05-21T17:34Z", "21.05.2024 17:34 UTC", int(MOMENT), datetime.fromtimestamp(MOMENT, UTC)):
+            released({"time": [zoned]}, HOUR, timezone="Europe/Berlin")
 
 
 def test_text_keeps_each_cell_s_own_offset_and_a_date_is_in_no_zone():
@@ -343,7 +355,7 @@ def test_the_points_of_a_line_have_their_own_times_and_not_its_start():
 
 def test_an_unknown_zone_in_a_typed_column_is_refused_with_the_fix():
     rows = pa.table({"at": pa.array([0], pa.timestamp("s", "Nowhere/Land"))})
-    clock = Clock(("at",), (Spelling("typed"),))
+    clock = Clock(("at",), (Spelling("typed", zone="Nowhere/Land"),))
     with pytest.raises(DataError, match="--timezone"):
         read_wall_times(rows, clock)
     assert read_wall_times(rows, clock, "Europe/Berlin").tolist() == [3600]
