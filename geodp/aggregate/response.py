@@ -132,23 +132,7 @@ class RandomizedResponse:
         reports : array_like of int
             What `report` or `report_position` gave.
         """
-        return self._estimate(self._tally(reports))
-
-    def counts(self, reports: ArrayLike) -> Counts:
-        """On the server: `estimate` as a table of regions.
-
-        Parameters
-        ----------
-        reports : array_like of int
-            What `report` or `report_position` gave.
-        """
-        regions, seen = self._need_regions(), self._tally(reports)
-        return as_counts(self._estimate(seen), regions, seen, f"randomized response at ε = {self._epsilon:.4g}")
-
-    def _tally(self, reports: ArrayLike) -> NDArray[np.int64]:
-        return np.bincount(self._indices(reports, "a report").ravel(), minlength=self._k)
-
-    def _estimate(self, seen: NDArray[np.int64]) -> Estimates:
+        seen = self._tally(reports)
         n, p, q = int(seen.sum()), self.truth_probability, self._other
         estimate = (seen - n * q) / (p - q)
         # The variance is base + slope × the true count. The interval holds each count that is within Z95 of its own
@@ -162,6 +146,20 @@ class RandomizedResponse:
 
         stderr = np.sqrt(base + slope * np.clip(estimate, 0, n))
         return Estimates(estimate, stderr, bound(-1), bound(1), n)
+
+    def counts(self, reports: ArrayLike) -> Counts:
+        """On the server: `estimate` as a table of regions.
+
+        Parameters
+        ----------
+        reports : array_like of int
+            What `report` or `report_position` gave.
+        """
+        regions, seen = self._need_regions(), self._tally(reports)
+        return as_counts(self.estimate(reports), regions, seen, f"randomized response at ε = {self._epsilon:.4g}")
+
+    def _tally(self, reports: ArrayLike) -> NDArray[np.int64]:
+        return np.bincount(self._indices(reports, "a report").ravel(), minlength=self._k)
 
     def _indices(self, values: ArrayLike, what: str) -> NDArray[np.int64]:
         try:

@@ -323,25 +323,18 @@ def _parse(reports: Any, parameters: Parameters) -> tuple[NDArray[np.intp], NDAr
     for index, report in enumerate(reports if is_batch else [reports]):
         report = bytes(report) if isinstance(report, memoryview) else report
         if not (isinstance(report, bytes | bytearray) and len(report) == size and report.startswith(prefix)):
-            raise _malformed(index, _fault(report, parameters))
+            raise _malformed(index, parameters)
         joined += report
     table = np.frombuffer(joined, np.uint8).reshape(-1, size)
     rows = table[:, HEADER_SIZE - 2].astype(np.intp) * 256 + table[:, HEADER_SIZE - 1]
     padding = (1 << -parameters.m % 8) - 1
     if (beyond := np.flatnonzero((rows >= parameters.k) | (table[:, -1] & padding > 0))).size:
-        raise _malformed(beyond[0], "names a hash function or a bit that the sketch does not have")
+        raise _malformed(beyond[0], parameters)  # it names a hash function or a bit that the sketch lacks
     return rows, table
 
 
-def _fault(report: object, parameters: Parameters) -> str:
-    if not isinstance(report, bytes | bytearray):
-        return f"is a {type(report).__name__}, not bytes"
-    if report and report[0] != VERSION:
-        return f"is not a report of format version {VERSION}"
-    if len(report) >= HEADER_SIZE and not report.startswith(parameters.prefix):
-        return f"was made with other parameters than {parameters}"
-    return f"has {len(report):,} bytes, not {parameters.report_size:,}"
-
-
-def _malformed(index: int, fault: str) -> DataError:
-    return DataError(f"the report at index {index:,} {fault}. Nothing was added; add the batch again without it.")
+def _malformed(index: int, parameters: Parameters) -> DataError:
+    return DataError(
+        f"the report at index {index:,} is not the {parameters.report_size:,} bytes of format version {VERSION} that a "
+        f"client with {parameters} gives. Nothing was added; add the batch again without it."
+    )

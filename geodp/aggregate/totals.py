@@ -4,7 +4,6 @@ import math
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from geodp.noise.blocks import Floats
 from geodp.noise.geodesy import check_positions
 from geodp.noise.pseudonyms import MERGED_USERS, canonical_id, factorize
 from geodp.regions import Regions
-from geodp.units import parse_count, plural
+from geodp.units import parse_count
 
 _SLIVER = 0.01  # of the smaller region: an overlap below this is taken for a badly drawn border
 _HELD_ROWS = 1 << 20  # rows read before those over a user's cap are dropped
@@ -40,19 +39,6 @@ class TrueChunk(NamedTuple):
     user: Any
 
 
-@contextmanager
-def _contrib(opendp: Any) -> Iterator[None]:
-    """OpenDP offers its Laplace mechanism behind a process-wide switch. Leave that as it was found."""
-    with _switching:
-        was_on = "contrib" in opendp.mod.GLOBAL_FEATURES
-        opendp.mod.enable_features("contrib")
-        try:
-            yield
-        finally:
-            if not was_on:
-                opendp.mod.disable_features("contrib")
-
-
 class _Noise:
     """OpenDP's exact discrete Laplace noise.
 
@@ -67,10 +53,15 @@ class _Noise:
             import_extra(f"opendp.{module}", "opendp", "a private total")
         opendp = import_extra("opendp", "opendp", "a private total")
         space = opendp.domains.vector_domain(opendp.domains.atom_domain(T="i64")), opendp.metrics.l1_distance(T="i64")
-        with _contrib(opendp):
-            # OpenDP rounds its own figure for ε up. Widen the noise until that figure is within what was asked.
-            while (measurement := opendp.measurements.make_laplace(*space, self.scale)).map(sensitivity) > epsilon:
-                self.scale *= 1 + 1e-12
+        with _switching:  # OpenDP offers this mechanism behind a process-wide switch. Leave that as it was found.
+            switched = {"contrib"} - set(opendp.mod.GLOBAL_FEATURES)
+            opendp.mod.enable_features(*switched)
+            try:
+                # OpenDP rounds its own figure for ε up. Widen the noise until that figure is within what was asked.
+                while (measurement := opendp.measurements.make_laplace(*space, self.scale)).map(sensitivity) > epsilon:
+                    self.scale *= 1 + 1e-12
+            finally:
+                opendp.mod.disable_features(*switched)
         self._measurement = measurement
 
     def added_to(self, exact: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -82,45 +73,36 @@ class _Noise:
         return max(math.ceil(-self.scale * math.log(tail)) - 1, 0)
 
 
-class _Layers:
-    """Regions sorted into layers that do not overlap within themselves, by their shapes alone.
-
-    A row is counted in one region of a layer at most, so it adds to at most `depth` totals however the shapes lie.
-    """
-
-    def __init__(self, regions: Regions) -> None:
-        self._size = len(regions) + 1
-        layer_of = np.zeros(len(regions), np.intp)
-        for region, pairs in groupby(sorted(_overlaps(regions.shapes)), key=lambda pair: pair[0]):
-            taken = {int(layer_of[earlier]) for _, earlier in pairs}
-            layer_of[region] = min(set(range(len(taken) + 1)) - taken)
-        self.depth = int(layer_of.max()) + 1
-        members = (np.flatnonzero(layer_of == layer) for layer in range(self.depth))
-        self._layers = [(own, Regions([regions.names[i] for i in own], regions.shapes[own])) for own in members]
-
-    def totals(self, chunks: Iterable[TrueChunk]) -> NDArray[np.int64]:
-        """The exact counts and sums, with a column for each region and one for outside."""
-        totals = np.zeros((2, self._size), np.int64)
-        for rows in chunks:
-            outside = _is_present(rows)
-            for own, layer in self._layers:
-                found = layer.locate(rows.lat, rows.lon)
-                inside = found < len(layer)
-                outside &= ~inside
-                totals[0] += np.bincount(own[found[inside]], minlength=self._size)
-                np.add.at(totals[1], own[found[inside]], rows.value[inside])
-            totals[:, -1] += outside.sum(), rows.value[outside].sum()
-        return totals
-
-
-def _overlaps(shapes: NDArray[np.object_]) -> Iterator[tuple[int, int]]:
-    """Each region with each earlier one that it overlaps by more than a sliver."""
+def _layers(shapes: NDArray[np.object_]) -> list[NDArray[np.intp]]:
+    """The regions, sorted by their shapes alone into layers within which none overlap by more than a sliver."""
     later, earlier = shapely.STRtree(shapes).query(shapes, predicate="intersects")
     later, earlier = later[later > earlier], earlier[later > earlier]
-    areas = shapely.area(shapes)
-    shared = shapely.area(shapely.intersection(shapes[later], shapes[earlier]))
+    areas, shared = shapely.area(shapes), shapely.area(shapely.intersection(shapes[later], shapes[earlier]))
     real = shared > _SLIVER * np.minimum(areas[later], areas[earlier])
-    return zip(later[real].tolist(), earlier[real].tolist(), strict=True)
+    layer_of = np.zeros(len(shapes), np.intp)
+    for region, pairs in groupby(sorted(zip(later[real], earlier[real], strict=True)), key=lambda pair: pair[0]):
+        taken = {int(layer_of[other]) for _, other in pairs}
+        layer_of[region] = min(set(range(len(taken) + 1)) - taken)
+    return [np.flatnonzero(layer_of == layer) for layer in range(layer_of.max() + 1)]
+
+
+def _exact_totals(regions: Regions, layers: list[NDArray[np.intp]], chunks: Iterable[TrueChunk]) -> NDArray[np.int64]:
+    """The counts and the sums, with a column for each region and one for outside.
+
+    A row is counted in one region of a layer at most, so it adds to one total for each however the shapes lie.
+    """
+    totals = np.zeros((2, len(regions) + 1), np.int64)
+    parts = [Regions([regions.names[number] for number in own], regions.shapes[own]) for own in layers]
+    for rows in chunks:
+        outside = _is_present(rows)
+        for own, layer in zip(layers, parts, strict=True):
+            found = layer.locate(rows.lat, rows.lon)
+            inside = found < len(layer)
+            outside &= ~inside
+            totals[0] += np.bincount(own[found[inside]], minlength=len(regions) + 1)
+            np.add.at(totals[1], own[found[inside]], rows.value[inside])
+        totals[:, -1] += outside.sum(), rows.value[outside].sum()
+    return totals
 
 
 def _is_present(rows: TrueChunk) -> NDArray[np.bool_]:
@@ -209,7 +191,16 @@ def private_counts(
     """
     lats, lons = _positions(lat, lon, user)
     rows = TrueChunk(lats.ravel(), lons.ravel(), np.zeros(lats.size, np.int64), user)
-    return Query(regions, epsilon, budget, max_rows, has_users=user is not None).counts([rows])
+    return count_chunks(Regions.of(regions), [rows], epsilon, budget, max_rows, user is not None)
+
+
+def count_chunks(
+    regions: Regions, chunks: Iterable[TrueChunk], epsilon: float, budget: Budget, max_rows: int, has_users: bool
+) -> Counts:
+    """`private_counts`, for rows that come a chunk at a time."""
+    [counts], [margin], notes = _noisy_totals(regions, chunks, epsilon, budget, max_rows, has_users, sizes=[1])
+    notes += ("The noise is unbiased, so a count can be negative.",)
+    return Counts(regions, None, counts, counts - margin, counts + margin, notes=notes)
 
 
 def private_means(
@@ -250,70 +241,61 @@ def private_means(
     40
     """
     lats, lons = _positions(lat, lon, user)
-    least, most = _check_bounds(bounds)
+    regions, (least, most) = Regions.of(regions), _check_bounds(bounds)
     values = _values(value, lats.shape)
     share = (np.clip(np.nan_to_num(values), least, most) - least) / (most - least)
     steps = np.clip(np.rint((2 * share - 1) * _STEPS), -_STEPS, _STEPS).astype(np.int64)
     rows = TrueChunk(np.where(np.isnan(values), np.nan, lats).ravel(), lons.ravel(), steps.ravel(), user)
-    return Query(regions, epsilon, budget, max_rows, has_users=user is not None).means([rows], least, most)
+    (counts, sums), (count_margin, sum_margin), notes = _noisy_totals(
+        regions, [rows], epsilon, budget, max_rows, user is not None, sizes=[1, _STEPS]
+    )
+    ends = np.maximum([counts - count_margin, counts + count_margin], 1)
+    # Rounding adds half a step.
+    low, high = ((sums - sum_margin) / ends).min(axis=0) - 0.5, ((sums + sum_margin) / ends).max(axis=0) + 0.5
+    may_be_empty = counts <= count_margin
+    low[may_be_empty], high[may_be_empty] = -_STEPS, _STEPS
+
+    shares = (np.array([sums / np.maximum(counts, 1), low, high]) / _STEPS + 1) / 2
+    mean, low, high = np.clip(least + shares * (most - least), least, most)
+    note = f"These are means of values from {least:g} to {most:g}, not counts."
+    if may_be_empty.any():
+        note += " Where the interval is that whole range, the region may be empty and its mean says nothing."
+    return Counts(regions, None, mean, low, high, notes=(*notes, note))
 
 
-class Query:
-    """One question, with all that fixes its noise settled before any row is read."""
+def _noisy_totals(
+    regions: Regions,
+    chunks: Iterable[TrueChunk],
+    epsilon: float,
+    budget: Budget,
+    max_rows: int,
+    has_users: bool,
+    sizes: list[int],
+) -> tuple[list[Floats], list[int], tuple[str, ...]]:
+    """The noisy counts and perhaps sums, to which a row adds at most `sizes`; their margins; and notes on them.
 
-    def __init__(self, regions: Any, epsilon: float, budget: Budget, max_rows: int, *, has_users: bool) -> None:
-        self._epsilon, self._max_rows = check_epsilon(epsilon), parse_count(max_rows, "max_rows")
-        if not isinstance(budget, Budget):
-            raise UsageError("budget must be a geodp.aggregate.Budget, shared by all queries on the same people.")
-        if self._max_rows > 1 and not has_users:
-            raise UsageError(
-                "a cap on each user's rows needs their ids. Name the users (user= or --user), or leave the cap out."
-            )
-        self._budget, self._has_users = budget, has_users
-        self._regions = Regions.of(regions)
-        self._layers = _Layers(self._regions)
-        self._sensitivity = self._max_rows * self._layers.depth
+    They share ε evenly. Their noises are independent, so all are within their margins 95% of the time.
+    """
+    epsilon, max_rows = check_epsilon(epsilon), parse_count(max_rows, "max_rows")
+    if not isinstance(budget, Budget):
+        raise UsageError("budget must be a geodp.aggregate.Budget, shared by all queries on the same people.")
+    if max_rows > 1 and not has_users:
+        raise UsageError("a cap on each user's rows needs their ids. Name them with --user, or leave the cap out.")
+    # The noise is settled before any row is read. Bad data fails before the charge, and none is drawn until after it.
+    layers = _layers(regions.shapes)
+    noises = [_Noise(max_rows * len(layers) * size, epsilon / len(sizes)) for size in sizes]
+    exact = _exact_totals(regions, layers, capped(chunks, max_rows) if has_users else chunks)
+    budget._charge(epsilon)
+    totals = [noise.added_to(own) for noise, own in zip(noises, exact, strict=False)]
 
-    def counts(self, chunks: Iterable[TrueChunk]) -> Counts:
-        noise = _Noise(self._sensitivity, self._epsilon)
-        counts, margin = noise.added_to(self._charged_totals(chunks)[0]), noise.margin(0.95)
-        notes = (*self._notes(), "The noise is unbiased, so a count can be negative.")
-        return Counts(self._regions, None, counts, counts - margin, counts + margin, notes=notes)
-
-    def means(self, chunks: Iterable[TrueChunk], least: float, most: float) -> Counts:
-        count_noise, sum_noise = (_Noise(self._sensitivity * size, self._epsilon / 2) for size in (1, _STEPS))
-        exact = self._charged_totals(chunks)
-        counts, sums = count_noise.added_to(exact[0]), sum_noise.added_to(exact[1])
-
-        # The two noises are independent, so both are within their margins 95% of the time. Rounding adds half a step.
-        count_margin, sum_margin = (noise.margin(math.sqrt(0.95)) for noise in (count_noise, sum_noise))
-        ends = np.maximum([counts - count_margin, counts + count_margin], 1)
-        low, high = ((sums - sum_margin) / ends).min(axis=0) - 0.5, ((sums + sum_margin) / ends).max(axis=0) + 0.5
-        may_be_empty = counts <= count_margin
-        low[may_be_empty], high[may_be_empty] = -_STEPS, _STEPS
-
-        shares = (np.array([sums / np.maximum(counts, 1), low, high]) / _STEPS + 1) / 2
-        mean, low, high = np.clip(least + shares * (most - least), least, most)
-        note = f"These are means of values from {least:g} to {most:g}, not counts."
-        if may_be_empty.any():
-            note += " Where the interval is that whole range, the region may be empty and its mean says nothing."
-        return Counts(self._regions, None, mean, low, high, notes=(*self._notes(), note))
-
-    def _charged_totals(self, chunks: Iterable[TrueChunk]) -> NDArray[np.int64]:
-        """Bad data fails before the charge, and no noise is drawn until after it."""
-        exact = self._layers.totals(capped(chunks, self._max_rows) if self._has_users else chunks)
-        self._budget._charge(self._epsilon)
-        return exact
-
-    def _notes(self) -> list[str]:
-        if self._has_users:
-            unit = f"each user, of whose rows at most {self._max_rows:,} counted, drawn at random."
-        else:
-            unit = "each row, not each person: no users were named. Someone with n rows is protected only at n·ε."
-        notes = [f"ε = {self._epsilon:g} protects {unit}"]
-        if self._layers.depth > 1:
-            notes.append(f"The regions overlap in {plural(self._layers.depth, 'layer')}, which multiplies the noise.")
-        return notes
+    if has_users:
+        unit = f"each user, of whose rows at most {max_rows:,} counted, drawn at random."
+    else:
+        unit = "each row, not each person: no users were named. Someone with n rows is protected only at n·ε."
+    notes = [f"ε = {epsilon:g} protects {unit}"]
+    if len(layers) > 1:
+        notes.append(f"The regions overlap in {len(layers)} layers, which multiplies the noise.")
+    return totals, [noise.margin(0.95 ** (1 / len(sizes))) for noise in noises], tuple(notes)
 
 
 def _positions(lat: ArrayLike, lon: ArrayLike, user: Any) -> tuple[Floats, Floats]:

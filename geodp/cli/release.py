@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from geodp.aggregate.budget import Budget, check_epsilon
-from geodp.aggregate.totals import Query, TrueChunk
+from geodp.aggregate.totals import TrueChunk, count_chunks
 from geodp.atomic_write import check_output
 from geodp.cli import talk
 from geodp.cli.options import column_options, force_option, json_option, read_options
@@ -102,8 +102,8 @@ def command(
         chunks = read_positions(source, hints=hints, options=reading)
         first = next(chunks, None)
         user = first.columns.user if first else hints.user
-        query = Query(regions, epsilon, Budget(epsilon), max_rows, has_users=user is not None)
-        counts = query.counts(_rows(chain([first] if first else [], chunks), user))
+        true = _rows(chain([first] if first else [], chunks), user)
+        counts = count_chunks(regions, true, epsilon, Budget(epsilon), max_rows, user is not None)
 
     if output is not None:
         counts.write(output)

@@ -120,25 +120,27 @@ def test_batches_merges_threads_and_copies_give_the_same_sketch():
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    "spoil",
     [
-        (lambda report: report[:-1], "has 9 bytes, not 10"),
-        (lambda report: report + b"\0", "has 11 bytes"),
-        (lambda report: b"", "has 0 bytes"),
-        (lambda report: b"\2" + report[1:], "format version 1"),
-        (lambda report: report[:5] + b"\0\x08" + report[7:], "does not have"),
-        (lambda report: report[:-1] + b"\1", "does not have"),
-        (lambda report: report.hex(), "not bytes"),
-        (lambda report: None, "not bytes"),
-        (lambda report: SketchClient(**SMALL | {"epsilon": 4.1}).report("a"), "other parameters"),
-        (lambda report: SketchClient(**SMALL | {"m": 19}).report("a"), "other parameters"),
-        (lambda report: SketchClient(**SMALL | {"k": 4}).report("a"), "other parameters"),
+        lambda report: report[:-1],
+        lambda report: report + b"\0",
+        lambda report: b"",
+        lambda report: b"\2" + report[1:],
+        lambda report: report[:5] + b"\0\x08" + report[7:],
+        lambda report: report[:-1] + b"\1",
+        lambda report: report.hex(),
+        lambda report: None,
+        lambda report: SketchClient(**SMALL | {"epsilon": 4.1}).report("a"),
+        lambda report: SketchClient(**SMALL | {"m": 19}).report("a"),
+        lambda report: SketchClient(**SMALL | {"k": 4}).report("a"),
     ],
 )
-def test_one_malformed_report_leaves_the_totals_unchanged(spoil, message):
+def test_one_malformed_report_leaves_the_totals_unchanged(spoil):
     server, good = filled(["a"] * 10, **SMALL), SketchClient(**SMALL).report("a")
     before = server.to_bytes()
-    with pytest.raises(geodp.DataError, match=f"index 2 .*{message}"):
+    with pytest.raises(
+        geodp.DataError, match="index 2 is not the 10 bytes of format version 1 that a client with ε = 4,"
+    ):
         server.add([good, good, spoil(good), good])
     assert server.to_bytes() == before
 
