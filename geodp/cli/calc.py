@@ -1,6 +1,6 @@
 """``geodp calc``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,8 +20,15 @@ from geodp.noise.privacy import (
 )
 from geodp.units import at_least_share, format_distance, format_odds, format_share, parse_distance, round_up
 
-_WAYS = ("radius", "epsilon", "mean_error", "search", "guess_error", "total_odds", "odds")
-_NEEDS = {"search": "interest", "guess_error": "within", "total_odds": "within", "odds": "within"}
+_WAYS: dict[str, tuple[Callable[..., Privacy], list[str]]] = {  # to set the noise, with the other flags that each takes
+    "radius": (Privacy.from_radius, ["confidence"]),
+    "epsilon": (Privacy, []),
+    "mean_error": (Privacy.from_mean_error, []),
+    "search": (Privacy.from_search_radius, ["interest", "confidence"]),
+    "guess_error": (Privacy.from_guess_error, ["within"]),
+    "total_odds": (Privacy.from_odds, ["within", "reports"]),
+    "odds": (Privacy.from_odds, ["within"]),
+}
 
 
 def _flag(name: str) -> str:
@@ -34,20 +41,11 @@ def _build(given: dict[str, Any]) -> Privacy:
         ways.pop()  # then it is a question: within what distance do these odds hold?
     if len(ways) != 1:
         raise UsageError(f"give just one of {', '.join(map(_flag, _WAYS))}. For example: geodp calc --radius 500m")
-    way = ways[0]
-    if way in _NEEDS and given[_NEEDS[way]] is None:
-        raise UsageError(f"{_flag(way)} needs {_flag(_NEEDS[way])}, as in {_flag(_NEEDS[way])} 200m.")
-    value, within, limit = given[way], given["within"], given["limit"]
-    builders = {
-        "radius": lambda: Privacy.from_radius(value, given["confidence"], limit),
-        "epsilon": lambda: Privacy(value, limit),
-        "mean_error": lambda: Privacy.from_mean_error(value, limit),
-        "search": lambda: Privacy.from_search_radius(value, given["interest"], given["confidence"], limit),
-        "guess_error": lambda: Privacy.from_guess_error(value, within, limit),
-        "total_odds": lambda: Privacy.from_odds(value, within, limit, reports=given["reports"]),
-        "odds": lambda: Privacy.from_odds(value, within, limit),
-    }
-    return confirmed(builders[way], given["allow_small_noise"])
+    build, takes = _WAYS[way := ways[0]]
+    if missing := [_flag(name) for name in takes if given[name] is None]:
+        raise UsageError(f"{_flag(way)} needs {missing[0]}, as in {missing[0]} 200m.")
+    more = {name: given[name] for name in (*takes, "limit")}
+    return confirmed(lambda: build(given[way], **more), given["allow_small_noise"])
 
 
 def _answers(privacy: Privacy, given: dict[str, Any]) -> dict[str, Any]:
@@ -113,16 +111,12 @@ def _sentences(privacy: Privacy, answers: dict[str, Any]) -> Iterator[str]:
         )
     yield circles_sentence(privacy)
     if trace := answers.get("trace"):
-        fails, apart = trace["lasting"]["guess_error"], format_distance(within)
+        fails = trace["lasting"]["guess_error"]
+        bound = f"fails at least {at_least_share(fails)} of the time, for any number of nights"
         yield (
             f"A log with times gets the trace policy instead. There the factor for a lone fix is "
-            f"{format_odds(round_up(trace['odds']))}, and for a stay a guess between places {apart} apart "
-            + (
-                f"fails at least {at_least_share(fails)} of the time, for any number of nights."
-                if fails
-                else "has no bound."
-            )
-            + " Add --policy trace for more."
+            f"{format_odds(round_up(trace['odds']))}, and for a stay a guess between places {format_distance(within)} "
+            f"apart {bound if fails else 'has no bound'}. Add --policy trace for more."
         )
 
 
@@ -130,15 +124,10 @@ def _explain_policy(given: dict[str, Any], as_json: bool) -> None:
     """What another policy proves at a radius, in the words of its receipt."""
     name = given["policy"] or "independent"
     taken = {"policy", "step", "radius", "limit", "allow_small_noise", "within"}
-    if others := [
-        option
-        for option, value in given.items()
-        if option not in taken and value is not None and (option, value) != ("reports", 1)
-    ]:
+    asked = [option for option, value in given.items() if value is not None and (option, value) != ("reports", 1)]
+    if others := [option for option in asked if option not in taken]:
         raise UsageError(f"with --policy {name}, give the noise as --radius, and leave {_flag(others[0])} out.")
-    privacy = None
-    if POLICIES[name].adds_noise:
-        privacy = _build(given | {"confidence": 0.95})
+    privacy = _build(given | {"confidence": 0.95}) if POLICIES[name].adds_noise else None
     policy = make_policy(privacy, name, step=given["step"])
     within = parse_distance(given["within"], "--within") if given["within"] else None
     if as_json:

@@ -134,14 +134,9 @@ def rebuild_cells(
     cells = make_steps(law, crowd=facts["crowd"], population=layer, spread=facts.get("spread", False), **area)[0]
     assert isinstance(cells, Crowd)
     if cells.facts()["cells_sha256"] != facts["cells_sha256"]:
-        if layer.sha256 != facts["layer_sha256"]:
-            raise DataError(
-                f"{layer.name} is not the layer that these reports were made with. Give the one whose SHA-256 begins "
-                f"{facts['layer_sha256'][:12]}."
-            )
         raise DataError(
-            f"{layer.name} gives other cells than these reports were made with. Give the same --population-crs, "
-            "--population-cell and --inside as then."
+            f"{layer.name} gives other cells than these reports were made with. Give the layer whose SHA-256 begins "
+            f"{facts['layer_sha256'][:12]}, with the same --population-crs, --population-cell and --inside as then."
         )
     return cells
 
