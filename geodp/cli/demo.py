@@ -71,7 +71,7 @@ def _run(folder: Path) -> "Counts":
     from geodp.counts.tally import answer
     from geodp.formats.model import ReadOptions
     from geodp.maps.overview import Overview
-    from geodp.maps.page import Page, Sheet
+    from geodp.maps.page import Sheet
     from geodp.release.claims import claims
     from geodp.release.job import fuzz_file
     from geodp.units import format_distance
@@ -92,7 +92,7 @@ def _run(folder: Path) -> "Counts":
     talk.say(f"Promise: {claims(receipt).promise}")
     talk.say("Counting the reports blurs the districts. The estimates of positions, with 95% intervals, undo that:\n")
 
-    overview = Overview(Sheet(Page(None, title="A synthetic city"), receipt, districts))
+    overview = Overview(Sheet(receipt, districts, tiles=None, title="A synthetic city"))
     reading = Reading(Hints(), ReadOptions(), receipt)
     found = answer(folder / "safe.csv", reading, receipt._policy, districts, watch=overview.add)
     assert found.counts is not None

@@ -70,7 +70,7 @@ def command(
     from geodp.maps.base_map import TILES, is_gcj02
     from geodp.maps.counts import NOTHING_NEAR, is_nothing_near
     from geodp.maps.overview import Overview
-    from geodp.maps.page import NOT_PROTECTED, Page, Sheet, stated
+    from geodp.maps.page import NOT_PROTECTED, Sheet
     from geodp.regions import Regions
 
     if offline and tiles is not None:
@@ -86,9 +86,9 @@ def command(
             "fuzz first. If it is fuzzed already, pass --receipt FILE, or --fuzzed with its --radius."
         )
     law = options.law_of(receipt, privacy, policy)
-    page = Page(None if offline else TILES if tiles is None else tiles, attribution)
+    tiles = None if offline else TILES if tiles is None else tiles
     regions = None if regions_file is None else Regions.of(regions_file, name, crs=regions_crs)
-    sheet = Sheet(page, receipt or stated(law), regions, on_trust=receipt is None)
+    sheet = Sheet(receipt or law, regions, on_trust=receipt is None, tiles=tiles, attribution=attribution)
     overview = Overview(sheet, **{n: v for n, v in counting.flags.items() if n.startswith(("population", "inside"))})
     if receipt and receipt.crowd and regions is None and counting.flags["population"] is None:
         found = None  # a density would need the population layer
@@ -97,7 +97,7 @@ def command(
     else:
         found = counting.run(fuzzed, regions, hints, reading, privacy, policy, watch=overview.add)
     amount = plural(overview.sample.seen, "report" if law.adds_noise else "true position")
-    page.title = title or _title(fuzzed, amount, sheet)
+    sheet.page.title = title or _title(fuzzed, amount, sheet)
     text = overview.draw(found).get_root().render()
     if output == "-":
         sys.stdout.buffer.write(text.encode())
@@ -111,7 +111,7 @@ def command(
     missing = overview.rows - overview.sample.seen
     left_out = f", leaving out {plural(missing, 'row')} with no position" if missing else ""
     talk.say(f"Drew {amount} in {output}{left_out}.")
-    if is_gcj02(page):
+    if is_gcj02(sheet.page):
         talk.say("The layers were moved onto this base map's GCJ-02. Regions that are in it need --regions-crs gcj02.")
     if not offline:
         talk.say("Opening it tells the base map's server which area is viewed. Pass --offline to make no request.")

@@ -112,7 +112,7 @@ def find(inputs: tuple[Path, ...], file: Path, hints: Hints, reading: ReadOption
     with ExitStack() as stack:
         if output or not flags["yes"]:
             from geodp.maps.base_map import TILES
-            from geodp.maps.places import places_page
+            from geodp.maps.reports import places_page
 
             lat, lon, *_ = zip(*places, strict=True)
             page = output or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="geodp-")), "places.html")

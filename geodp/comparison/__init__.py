@@ -75,7 +75,7 @@ class Comparison:
         return "\n\n".join([self._subject(), *(section.text() for section in self._sections), PRIVATE])
 
     def _repr_html_(self) -> str:
-        from geodp.maps.cells import side_by_side
+        from geodp.maps.counts import side_by_side
 
         maps, promise = side_by_side(*self._squares), ""
         if receipt := self._receipt:

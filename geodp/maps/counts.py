@@ -1,16 +1,21 @@
-"""Regions shaded by their counts, and the flows between them: in all, or group by group."""
+"""Shapes shaded by their counts: regions and the flows between them, a crowd's cells, and squares."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
+import shapely
 
 from geodp.counts import Flows
 from geodp.counts.table import Table
 from geodp.errors import UsageError
 from geodp.maps.base_map import Floats
-from geodp.maps.drawing import frame_shapes, outlines, scale
-from geodp.maps.page import PageOptions, Sheet, open_page, takes_page_options
-from geodp.units import plural
+from geodp.maps.drawing import Shapes, frame, frame_shapes, outlines, scale
+from geodp.maps.page import Page, PageOptions, Sheet, takes_page_options
+from geodp.noise.geodesy import LONGEST_DEGREE
+from geodp.regions.grids import SquareGrid
+from geodp.units import format_distance, plural
 
 NOTHING_NEAR = "No report is in or near any region. Check that the two are of the same place, and in the same CRS."
 
@@ -23,6 +28,9 @@ _CAVEATS = {"positions": "Every row counts, so these need not be people.", "trip
 _MOST_ARROWS = 40
 _MOST_FLOWS, _MOST_FIGURES = 5_000, 120_000  # on a page: pairs of regions, and those times the groups
 _NEGLIGIBLE = 1e-6  # of the total: an interval that ends this low comes from the tail of the noise alone
+_MOST_CELLS = 10_000
+_MEANING = "A report tells only its cell. Each is drawn out to its radius, within which 95% of those who give it live."
+_SKETCHED = "The borders are a sketch, halfway between the reports. With --population, the map has the real ones."
 
 
 @takes_page_options
@@ -50,7 +58,7 @@ def counts_map(counts: Table, *, show_true: bool = False, **page: Unpack[PageOpt
         raise UsageError("counts_map draws a geodp.Counts or a geodp.Flows, such as geodp.count returns.")
     if show_true and counts.true is None:
         raise UsageError("these counts hold no true counts to show. Add them with counts.with_truth(...).")
-    return draw_counts(Sheet(open_page(**page), counts.receipt), counts, show_true)
+    return draw_counts(Sheet(counts.receipt, **page), counts, show_true)
 
 
 def draw_counts(sheet: Sheet, counts: Any, show_true: bool = False) -> Any:
@@ -135,3 +143,59 @@ def _listed(values: Floats, decimals: int) -> list[Any]:
         return [_listed(group, decimals) for group in values.T]
     shown = (values.round(decimals) + 0.0).tolist()
     return [(value if decimals else int(value)) if np.isfinite(value) else None for value in shown]
+
+
+def _cells(page: Any, names: Sequence[str], shapes: Shapes, series: str, counts: Floats) -> dict[str, Any]:
+    """The data of a view of cells with one figure each."""
+    km2 = shapely.area(shapes) * np.cos(np.radians(shapely.bounds(shapes)[:, 1])) * (LONGEST_DEGREE / 1000) ** 2
+    return {
+        "label": "Cells",
+        "noun": "Cell",
+        "measure": "",
+        "bounds": frame_shapes(page, shapes),
+        "regions": outlines(page, names, shapes, counts),
+        "series": {series: counts.tolist()},
+        "km2": [float(f"{area:.2g}") for area in km2],
+        "scales": {"In all": scale(counts)},
+    }
+
+
+def side_by_side(grid: SquareGrid, cells: Any, counts: Floats, marked: Sequence[Any]) -> str:
+    """The HTML of two maps that move together and share a scale: the true counts in squares, and those of reports."""
+    left, right = (Page(None, width="49.8%", left=at, position="absolute") for at in ("0%", "50.2%"))
+    left.get_root().add_child(right)
+    for page, name, own, top in zip((left, right), ("True positions", "Reports"), counts, marked, strict=True):
+        drawn = np.argsort(-own, kind="stable")[: min(np.count_nonzero(own), _MOST_CELLS)]
+        data = _cells(page, *grid.named(cells[drawn]), name, own[drawn])
+        data["regions"]["labels"] = []
+        lon, lat = shapely.get_coordinates(shapely.centroid(grid.named(cells[marked[0]])[1])).T
+        data |= {"bounds": frame(lat, lon, 8 * grid.size), "scales": {"In all": scale(counts)}}
+        Sheet(onto=page).add("counts", data | {"title": name, "marked": list(range(len(top))), "isPaired": True})
+    return str(left.get_root().render())
+
+
+def draw_crowd(sheet: Sheet, reports: Counter[tuple[float, ...]], crowd: Any) -> None:
+    """Add the view of a crowd's `reports`, counted by latitude, longitude and radius. Without the `crowd`, a sketch."""
+    rows, counts = map(np.array, zip(*reports.most_common(_MOST_CELLS), strict=True))
+    lat, lon, radius = rows.T
+    cells = None if crowd is None else crowd.outlines(crowd.index(lat, lon))
+    sizes = list(map(format_distance, radius))
+    names = [f"Cell {number}, radius {size}" for number, size in enumerate(sizes, 1)]
+    data = _cells(sheet.page, names, _out_to_radius(cells, lat, lon, radius), "Reports", counts)
+    data["regions"]["short"] = sizes
+    cut = [f"Only the busiest {_MOST_CELLS:,} cells are drawn."] * (len(reports) > _MOST_CELLS)
+    title = f"{plural(reports.total(), 'report')} in {plural(len(reports), 'cell')}"
+    sheet.add("counts", data | {"title": title, "caveat": _MEANING, "notes": [_SKETCHED] * (crowd is None) + cut})
+
+
+def _out_to_radius(cells: Shapes | None, lat: Floats, lon: Floats, radius: Floats) -> Shapes:
+    """Each point's cell within its circle, since outer cells reach far past any home. Missing cells are sketched."""
+    stretch = np.array([np.cos(np.radians(lat.mean())), 1])
+    places, each = np.unique(np.column_stack([lon, lat]) * stretch, axis=0, return_inverse=True)
+    if cells is None:
+        points = shapely.multipoints([*places, (-999, -999), (999, 999)])  # so that each cell holds its whole circle
+        cells = shapely.get_parts(shapely.voronoi_polygons(points, ordered=True))[each]
+    else:
+        cells = shapely.transform(cells, lambda xy: xy * stretch)
+    near = shapely.intersection(cells, shapely.buffer(shapely.points(places[each]), radius / LONGEST_DEGREE))
+    return np.asarray(shapely.transform(np.where(shapely.area(near) > 0, near, cells), lambda xy: xy / stretch))

@@ -12,7 +12,7 @@ from geodp.counts.reading import read_positions
 from geodp.errors import DataError
 from geodp.maps.base_map import Floats, onto_tiles
 from geodp.maps.drawing import CLASSES, EDGE, frame, pack, ramp, rounded
-from geodp.maps.page import PageOptions, Sheet, needed_receipt, open_page, stated, takes_page_options
+from geodp.maps.page import PageOptions, Sheet, needed_receipt, takes_page_options
 from geodp.noise import geodesy
 from geodp.units import format_distance, format_share
 
@@ -33,17 +33,10 @@ class _Squares(NamedTuple):
     column: NDArray[np.int64]
     amounts: Floats  # reported, then estimated
 
-    @property
-    def lat(self) -> Floats:
-        return np.asarray(np.degrees(np.arctan(np.sinh(np.pi * (1 - 2 * (self.row + 0.5) / self.across)))))
-
-    @property
-    def lon(self) -> Floats:
-        return np.asarray((self.column + 0.5) / self.across * 360 - 180)
-
-    @property
-    def side(self) -> Floats:
-        return np.asarray(_EQUATOR_M / self.across * np.cos(np.radians(self.lat)))
+    def on_ground(self) -> tuple[Floats, Floats, Floats]:
+        """The latitude and longitude of each one's middle, and its side in metres."""
+        lat = np.arctan(np.sinh(np.pi * (1 - 2 * (self.row + 0.5) / self.across)))
+        return np.degrees(lat), (self.column + 0.5) / self.across * 360 - 180, _EQUATOR_M / self.across * np.cos(lat)
 
 
 @takes_page_options
@@ -67,9 +60,9 @@ def density_map(density: Any, receipt: Any = None, *, regions: Any = None, **pag
     if not hasattr(density, "cells"):
         receipt = needed_receipt(density, receipt)
         for chunk in itertools.islice(read_positions(density, receipt), 1):
-            Sheet(None, receipt).check(chunk)
+            Sheet(receipt, tiles=None).check(chunk)
         density = estimate_density(density, receipt)
-    sheet = Sheet(open_page(**page), density.receipt or stated(density._policy), regions, on_trust=not density.receipt)
+    sheet = Sheet(density.receipt or density._policy, regions, on_trust=not density.receipt, **page)
     return draw_density(sheet, density)
 
 
@@ -83,11 +76,17 @@ def draw_density(sheet: Sheet, density: Any) -> Any:
     squares = _resample(*onto_tiles(sheet.page, lat, lon), *rest)
     while len((visible := _without_faint(squares)).row) > _MOST_SQUARES:
         squares = _merged(squares.across // 2, squares.row // 2, squares.column // 2, squares.amounts)
-    per_km2 = visible.amounts / (visible.side / 1000) ** 2
+    lat, lon, side = visible.on_ground()
+    per_km2 = visible.amounts / (side / 1000) ** 2
     breaks = _breaks(per_km2, visible.amounts)
     order = np.argsort(per_km2.max(axis=0))  # the densest are drawn last, and so stay visible from afar
     total = visible.amounts.sum(axis=0)
-    bounds = frame(visible.lat, visible.lon, radius / 4, total)
+    (south, west), (north, east) = bounds = frame(lat, lon, radius / 4, total)
+    notes = [f"Squares are about {format_distance(float(np.median(side)))} wide."]
+    if beyond := cells.reported[~drawn].sum() / cells.reported.sum():
+        notes.append(f"Not drawn: {format_share(beyond)} of the reports, which lie beyond 85°.")
+    if (far := total[(lat < south) | (lat > north) | ((lon - west) % 360 > east - west)].sum() / total.sum()) > 0.01:
+        notes.append(f"{format_share(far)} of the total lies far from the rest: zoom out to see it.")
     data = {
         "label": "Density",
         "title": f"Density of {cells.reported.sum():,.0f} {density.measure}, radius {format_distance(radius)}",
@@ -99,7 +98,7 @@ def draw_density(sheet: Sheet, density: Any) -> Any:
         "series": {"Reported": pack(per_km2[0, order], "f4"), "Estimated": pack(per_km2[1, order], "f4")},
         "scale": {"breaks": breaks, "colours": ["transparent", *ramp(len(breaks))]},
         "terms": [_TERMS],
-        "notes": _notes(visible, bounds, cells.reported[~drawn].sum() / cells.reported.sum()),
+        "notes": notes,
     }
     return sheet.add("density", data)
 
@@ -145,15 +144,3 @@ def _breaks(per_km2: Floats, amounts: Floats) -> list[float]:
     """Even steps on a log scale, across the densities at which most of the total lies."""
     low, high = np.quantile(per_km2.ravel(), [0.01, 0.95], weights=amounts.ravel(), method="inverted_cdf")
     return rounded(np.geomspace(min(low * 0.95, high / 20), high, CLASSES))
-
-
-def _notes(squares: _Squares, bounds: list[list[float]], beyond: float) -> list[str]:
-    """What the first view leaves out. `beyond` is the share of the reports that no web map can show."""
-    (south, west), (north, east) = bounds
-    is_far = (squares.lat < south) | (squares.lat > north) | ((squares.lon - west) % 360 > east - west)
-    far = squares.amounts[:, is_far].sum() / squares.amounts.sum()
-    return [
-        f"Squares are about {format_distance(float(np.median(squares.side)))} wide.",
-        *[f"Not drawn: {format_share(beyond)} of the reports, which lie beyond 85°."] * bool(beyond),
-        *[f"{format_share(far)} of the total lies far from the rest: zoom out to see it."] * bool(far > 0.01),
-    ]

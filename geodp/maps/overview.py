@@ -1,5 +1,6 @@
 """The views of one release on one page, as `geodp map` and `report_map` draw it."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import Any, Unpack
 
@@ -12,11 +13,10 @@ from geodp.counts.tally import Answer
 from geodp.errors import DataError, UsageError
 from geodp.ground import rebuild_cells
 from geodp.maps.base_map import Floats
-from geodp.maps.cells import CrowdCells
-from geodp.maps.counts import draw_counts
+from geodp.maps.counts import draw_counts, draw_crowd
 from geodp.maps.density import draw_density
 from geodp.maps.drawing import EDGE, wgs84_places
-from geodp.maps.page import PageOptions, Sheet, needed_receipt, open_page, stated, takes_page_options
+from geodp.maps.page import PageOptions, Sheet, needed_receipt, takes_page_options
 from geodp.maps.radius import draw_slider
 from geodp.maps.reports import Sample, draw_reports
 from geodp.maps.tracks import Tracks
@@ -34,20 +34,25 @@ class Overview:
         assert sheet.receipt is not None
         self._sheet, self._receipt, crowd = sheet, sheet.receipt, sheet.receipt.crowd
         self.rows, self.sample, self._tracks = 0, Sample(_CIRCLES), Tracks(sheet.receipt)
-        self._cells = None
+        self._crowd = None
         if crowd and layers.get("population") is not None:
-            self._cells = CrowdCells(rebuild_cells(sheet.policy, crowd, **layers))
-        elif crowd and not crowd.get("spread"):
-            self._cells = CrowdCells(None)
+            self._crowd = rebuild_cells(sheet.policy, crowd, **layers)
+        # Without the crowd's own cells, equal reports are taken for one cell, which spread reports never are.
+        self._has_cells = bool(crowd and (self._crowd is not None or not crowd.get("spread")))
+        self._cells: Counter[tuple[float, ...]] = Counter()
 
     def add(self, chunk: Located) -> None:
         self._sheet.check(chunk)
-        radii = self._radii(chunk)
-        self.rows += len(chunk.lat)
-        self.sample.add(chunk.lat, chunk.lon, radii)
+        lat, lon, radii = chunk.lat, chunk.lon, self._radii(chunk)
+        self.rows += len(lat)
+        self.sample.add(lat, lon, radii)
         self._tracks.add(chunk)
-        if self._cells:
-            self._cells.add(chunk.lat, chunk.lon, radii)
+        if (crowd := self._crowd) is not None:
+            cell = crowd.index(lat, lon)
+            lat, lon, radii = (part[cell[cell >= 0]] for part in (crowd.lat, crowd.lon, crowd.radius))
+        if self._has_cells:
+            rows = np.column_stack(np.broadcast_arrays(lat, lon, radii))[~np.isnan(lat + lon)]
+            self._cells.update(map(tuple, rows.tolist()))
 
     def _radii(self, chunk: Located) -> Floats | float:
         if (name := self._receipt.radius_column) is None:
@@ -63,15 +68,13 @@ class Overview:
 
     def draw(self, found: Answer | None = None) -> Any:
         """Add the views, the most telling first: flows, counts, then what can be drawn whole, then samples."""
-        if not self.sample.seen:
-            raise DataError("there is no report to draw: every position is missing.")
         sheet, policy, is_whole = self._sheet, self._sheet.policy, self.sample.is_whole
         lat, lon, _ = self.sample.rows[np.abs(self.sample.rows[:, 0]) < EDGE].T
         for table in (found.group_flows, found.flows, found.groups, found.counts) if found else ():
             if table is not None:
                 draw_counts(sheet, table)
         if self._cells:
-            self._cells.draw(sheet)
+            draw_crowd(sheet, self._cells, self._crowd)
         if not self._tracks.is_crowded:
             self._tracks.draw(sheet)
         if is_whole and not self._cells:
@@ -85,7 +88,7 @@ class Overview:
         # A crowd has no one radius, and noise that geodp no longer draws has no others to try.
         if len(lat) and policy.adds_noise and not self._receipt.crowd and (policy.cell or not policy.step):
             central = geodesy.distance(lat[:, None], lon[:, None], lat, lon).sum(axis=1).argmin()
-            draw_slider(sheet, (lat[central], lon[central]), None)
+            draw_slider(sheet, (lat[[central]], lon[[central]]))
         return sheet.page
 
 
@@ -146,7 +149,7 @@ def report_map(
     '2 reports, radius 500 m'
     """
     if table is None:
-        sheet = Sheet(open_page(**page), stated(make_policy(privacy, policy)), regions, on_trust=True)
+        sheet = Sheet(make_policy(privacy, policy), regions, on_trust=True, **page)
         if (true_lat is None) != (true_lon is None) or (true_lat is not None and np.shape(true_lat) != np.shape(lat)):
             raise UsageError("true_lat and true_lon go together, with one position for each report.")
         y, x = wgs84_places(lat, lon, crs)
@@ -159,7 +162,7 @@ def report_map(
     if privacy is not None or radius_m is not None:
         raise UsageError("the receipt says what the noise is. Leave privacy and radius_m out.")
     receipt = needed_receipt(table, receipt)
-    overview = Overview(Sheet(open_page(**page), receipt, regions), population=population, inside=inside)
+    overview = Overview(Sheet(receipt, regions, **page), population=population, inside=inside)
     for chunk in read_positions(table, receipt, hints=Hints.of(lat=lat, lon=lon, crs=crs)):
         overview.add(chunk)
     return overview.draw()

@@ -3,7 +3,6 @@
 import html
 import json
 import re
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypedDict
@@ -83,13 +82,11 @@ class View(MacroElement):  # type: ignore[misc]
 class Page(folium.Map):  # type: ignore[misc]
     """A map that carries its own scripts, until it is given one of folium's layers, which need folium's usual links."""
 
-    def __init__(
-        self, tiles: str | None, attribution: str | None = None, title: str | None = None, **size: str
-    ) -> None:
-        super().__init__(tiles=None, control_scale=True, font_size="13px", zoom_snap=0.25, **size)
+    def __init__(self, tiles: str | None, attribution: str | None = None, **size: str) -> None:
+        super().__init__(tiles=None, font_size="13px", zoom_snap=0.25, **size)
         self.options["max_zoom"] = DEEPEST_ZOOM
         _Document().add_child(self)
-        self.title = title
+        self.title: str | None = None
         self.default_js: list[tuple[str, str]] = []
         self.default_css: list[tuple[str, str]] = []
         self.glyphicons_css = ""
@@ -127,26 +124,35 @@ class PageOptions(TypedDict, total=False):
 takes_page_options = shows(tiles=TILES, attribution=None, title=None, onto=None)
 
 
-def open_page(tiles: str | None = TILES, attribution: str | None = None, title: Any = None, onto: Any = None) -> Any:
-    """The map to draw on: `onto`, or a new one."""
-    if onto is None:
-        return Page(tiles, attribution, None if title is None else str(title))
-    if not isinstance(onto, folium.Map):
-        raise UsageError("onto must be a folium.Map, such as one that another function of geodp.maps returned.")
-    onto.control_scale = True
-    if title is not None:
-        onto.title = str(title)
-    return onto
-
-
-@dataclass(frozen=True)
 class Sheet:
-    """A page to add views to, with the release that they show and the borders to draw behind them."""
+    """A page to add views to, `onto` or a new one, with the release that they show and the borders behind them.
 
-    page: Any
-    receipt: Receipt | None = None
-    regions: Any = None
-    on_trust: bool = False  # no run of geodp wrote the receipt: it holds what the caller said
+    `noise` is the release's receipt, or a policy where no run wrote one. If that is only the caller's word for
+    some reports, they are drawn `on_trust`.
+    """
+
+    def __init__(
+        self,
+        noise: Receipt | Policy | None = None,
+        regions: Any = None,
+        *,
+        on_trust: bool = False,
+        tiles: str | None = TILES,
+        attribution: str | None = None,
+        title: str | None = None,
+        onto: Any = None,
+    ) -> None:
+        if noise is not None and not isinstance(noise, Receipt):
+            privacy = noise.privacy if noise.adds_noise else None
+            noise = Receipt(privacy=privacy, policy=noise.name, decimals=noise.decimals, step=noise.step)
+        self.receipt, self.on_trust = noise, on_trust
+        self.regions = None if regions is None else Regions.of(regions)
+        if not isinstance(onto, folium.Map | None):
+            raise UsageError("onto must be a folium.Map, such as one that another function of geodp.maps returned.")
+        self.page: Any = Page(tiles, attribution) if onto is None else onto
+        self.page.control_scale = True
+        if title is not None:
+            self.page.title = str(title)
 
     @property
     def policy(self) -> Policy:
@@ -173,8 +179,7 @@ class Sheet:
             page.title = getattr(page, "title", None) or data["title"] + " (no receipt)" * self.on_trust
             use_detail_at(page, data["bounds"])
         if "regions" not in data and self.regions is not None:
-            regions = Regions.of(self.regions)
-            data["regions"] = outlines(page, regions.names, regions.shapes)
+            data["regions"] = outlines(page, self.regions.names, self.regions.shapes)
         if receipt is not None:
             data["cautions"] = [ON_TRUST] * self.on_trust + [_ZONES] * bool(receipt.zones)
             data["claims"] = _claims(receipt)
@@ -185,12 +190,6 @@ def needed_receipt(table: Any, receipt: Any) -> Receipt:
     if (found := receipt_of(table, receipt)) is None:
         raise UsageError("with no receipt these may be true positions. Give both results of geodp.fuzz_table.")
     return found
-
-
-def stated(policy: Policy) -> Receipt:
-    """A receipt that describes this noise, and no run."""
-    privacy = policy.privacy if policy.adds_noise else None
-    return Receipt(privacy=privacy, policy=policy.name, decimals=policy.decimals, step=policy.step)
 
 
 def _claims(receipt: Receipt) -> dict[str, Any]:

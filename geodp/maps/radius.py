@@ -6,9 +6,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from geodp.errors import PrivacyWarning, UsageError
-from geodp.maps.base_map import onto_tiles
+from geodp.maps.base_map import Floats, onto_tiles
 from geodp.maps.drawing import EDGE, frame, wgs84_places
-from geodp.maps.page import PageOptions, Sheet, open_page, stated, takes_page_options
+from geodp.maps.page import PageOptions, Sheet, takes_page_options
 from geodp.noise import distribution
 from geodp.noise.policies import LARGEST_RADIUS, Exposure, Policy, make_policy
 from geodp.noise.privacy import Privacy, telling_distance
@@ -60,8 +60,8 @@ def privacy_map(
     >>> privacy_map(lat=48.85, lon=2.35, privacy="500m", within="200m", tiles=None).title
     'Noise with a radius of 500 m'
     """
-    sheet = Sheet(open_page(**page), stated(make_policy(privacy, policy)), regions)
-    return _draw(sheet, "Protection", _centre(lat, lon, crs), [_stop(sheet.policy, _distance(within))], 0)
+    sheet = Sheet(make_policy(privacy, policy), regions, **page)
+    return _draw(sheet, "Protection", wgs84_places(lat, lon, crs), [_stop(sheet.policy, within)], 0)
 
 
 @takes_page_options
@@ -92,31 +92,23 @@ def slider_map(
     >>> slider_map(lat=48.85, lon=2.35, privacy="neighbourhood", tiles=None).title
     'Noise with a radius of 1 km'
     """
-    sheet = Sheet(open_page(**page), stated(make_policy(privacy, policy)), regions)
-    return draw_slider(sheet, _centre(lat, lon, crs), _distance(within))
+    return draw_slider(Sheet(make_policy(privacy, policy), regions, **page), wgs84_places(lat, lon, crs), within)
 
 
-def draw_slider(sheet: Sheet, centre: tuple[float, float], within: float | None) -> Any:
+def draw_slider(sheet: Sheet, centre: tuple[Floats, Floats], within: float | str | None = None) -> Any:
     """Add the view of `slider_map`, around a latitude and longitude of WGS 84."""
     policy = sheet.policy
     largest = min(_SLIDER_REACH, LARGEST_RADIUS * policy.privacy.epsilon / distribution.quantile(0.95))
     others = [radius / policy.radius for radius in _ROUND_RADII if abs(radius / policy.radius - 1) > 0.1]
     factors = sorted([1, *(factor for factor in others if 1 / _SLIDER_REACH < factor < largest)])
-    apart = within or telling_distance(policy.privacy)
+    apart = _distance(policy, within)
     policies = [policy if factor == 1 else _scaled(policy, factor) for factor in factors]
     stops = [_stop(each, within) | {"table": _table(each, [apart / 2, apart, apart * 5])} for each in policies]
     return _draw(sheet, "Radius", centre, stops, factors.index(1))
 
 
-def _distance(within: float | str | None) -> float | None:
-    return None if within is None else parse_distance(within, "within")
-
-
-def _centre(lat: float, lon: float, crs: str | None) -> tuple[float, float]:
-    y, x = wgs84_places(lat, lon, crs)
-    if len(y) != 1 or not (abs(y[0]) < EDGE and np.isfinite(x[0])):
-        raise UsageError("lat and lon must be one place, between 85° S and 85° N, where web maps end.")
-    return float(y[0]), float(x[0])
+def _distance(policy: Policy, within: float | str | None) -> float:
+    return telling_distance(policy.privacy) if within is None else parse_distance(within, "within")
 
 
 def _scaled(policy: Policy, factor: float) -> Policy:
@@ -125,9 +117,9 @@ def _scaled(policy: Policy, factor: float) -> Policy:
         return make_policy(Privacy.from_radius(radius, limit=limit and limit * factor), policy.name, 7, policy.step)
 
 
-def _stop(policy: Policy, within: float | None) -> dict[str, Any]:
+def _stop(policy: Policy, within: float | str | None) -> dict[str, Any]:
     """All that the page shows for one radius, so that no formula is written twice."""
-    within, limit = within or telling_distance(policy.privacy), policy.privacy.limit
+    within, limit = _distance(policy, within), policy.privacy.limit
     wrong = policy.guess_error(within)
     verdict = "Protected distance:" if wrong >= _PROTECTED else "Weak protection at"
     words = {
@@ -149,8 +141,10 @@ def _table(policy: Policy, distances: list[float]) -> list[list[str]]:
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def _draw(sheet: Sheet, label: str, centre: tuple[float, float], stops: list[dict[str, Any]], start: int) -> Any:
-    lat, lon = onto_tiles(sheet.page, *np.reshape(centre, (2, 1)))
+def _draw(sheet: Sheet, label: str, centre: tuple[Floats, Floats], stops: list[dict[str, Any]], start: int) -> Any:
+    lat, lon = onto_tiles(sheet.page, *centre)
+    if len(lat) != 1 or not (abs(lat[0]) < EDGE and np.isfinite(lon[0])):
+        raise UsageError("lat and lon must be one place, between 85° S and 85° N, where web maps end.")
     reaches = np.array([max(stop["radius"], stop["within"], stop["limit"] or 0) for stop in stops])
     views = reaches / (_FULLEST * (reaches / reaches.max()) ** _GROWTH)  # metres from the centre to the map's edge
     data = {

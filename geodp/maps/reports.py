@@ -1,5 +1,6 @@
-"""Reports as their accuracy circles."""
+"""Points, each in its circle: a sample of reports, or true places for their owner to choose which to hide."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from geodp.units import format_distance, plural
 
 ACCURACY = "A circle shows accuracy, not protection: places in it are not equally likely."
 
+_MOST_DOTS = 20_000
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, the usual multiplier for mixing bits
 
 
@@ -88,3 +90,31 @@ def _overlap(lat: Floats, lon: Floats, radius: Floats) -> float:
     """How many of the centres a typical circle holds, its own included. The more, the fainter each is drawn."""
     centres = np.column_stack(geodesy.to_ecef(lat, lon))
     return float(np.median(KDTree(centres).query_ball_point(centres, radius, return_length=True)))
+
+
+def places_page(
+    lat: Sequence[float] | Floats,
+    lon: Sequence[float] | Floats,
+    labels: Sequence[str],
+    radius_m: float,
+    around: tuple[Floats, Floats] | None = None,
+    tiles: str | None = None,
+) -> str:
+    """The HTML of labelled places among a sample of the positions `around` them. Without `tiles` it asks no server."""
+    sheet, others = Sheet(tiles=tiles), Sample(_MOST_DOTS)
+    y, x = onto_tiles(sheet.page, np.asarray(lat, dtype=float), np.asarray(lon, dtype=float))
+    if around is not None:
+        others.add(*onto_tiles(sheet.page, *around), 0)
+    data = {
+        "label": "Places",
+        "title": "Places that a zone could hide",
+        "bounds": frame(y, x, 3 * radius_m, strays=True),
+        "reports": np.column_stack([y, x, np.full(len(y), radius_m)]).tolist(),
+        "truth": np.column_stack([y, x]).tolist(),
+        "labels": list(labels),
+        "around": others.rows[:, :2].round(5).tolist(),
+        "overlap": 1,
+        "meaning": "The size of a zone. The real one will lie off-centre, at random.",
+        "warnings": ["This page holds true places. Do not share it, and delete it when you are done."],
+    }
+    return str(sheet.add("reports", data).get_root().render())

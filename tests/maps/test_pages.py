@@ -17,7 +17,7 @@ from pyproj import Geod
 
 import geodp
 from geodp import Counts, Flows, GroupCounts, Privacy, Regions, maps
-from geodp.maps.places import places_page
+from geodp.maps.reports import places_page
 
 PRIVACY = Privacy.from_radius(500)
 HOSTILE = [
