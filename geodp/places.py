@@ -17,7 +17,7 @@ from geodp.columns import DAY, Floats, Hints, read_clock, read_pair, read_table
 from geodp.columns.angles import split_angle
 from geodp.crs import to_wgs84
 from geodp.errors import DataError, UsageError
-from geodp.formats import folders
+from geodp.formats import folders, listing
 from geodp.formats.model import ReadOptions, Source
 from geodp.formats.tracks import WAYPOINT
 from geodp.noise import geodesy
@@ -104,14 +104,14 @@ def find_places(
 ) -> tuple[list[Place], tuple[Floats, Floats]]:
     """Each user's places with the most telling first, and the positions around them, a few to a minute."""
     is_many = len(inputs) > 1 or folders.is_folder(inputs[0])
-    entries = folders.list_files(inputs, user_from)[0] if is_many else [folders.named_file(inputs[0], user_from)]
+    entries = listing.list_files(inputs, user_from)[0] if is_many else [folders.named_file(inputs[0], user_from)]
     parts, ids = [np.empty(0, _ROW)], dict[str, tuple[int, str]]()
     for number, entry in enumerate(entries):
         try:
             with folders.open_entry(entry, options) as source:
                 parts += _read(source, hints, number, None if one_user else ids)
         except DataError as error:
-            if not (is_many and folders.is_stray(entry, error)):
+            if not (is_many and listing.is_stray(entry, error)):
                 raise
     rows = np.concatenate(parts)
     if not len(rows):

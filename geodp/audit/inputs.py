@@ -18,7 +18,8 @@ from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError
 from geodp.formats import ReadOptions, Source
 from geodp.formats.cells import cell_text
 from geodp.formats.dataframes import open_table
-from geodp.formats.folders import Entry, is_folder, is_stray, list_files, named_file, open_entry
+from geodp.formats.folders import Entry, is_folder, named_file, open_entry
+from geodp.formats.listing import is_stray, list_files
 from geodp.noise import pseudonyms
 from geodp.noise.keys import Key, check_key
 from geodp.noise.policies import POLICIES

@@ -29,7 +29,7 @@ from geodp.audit.inputs import Dataset
 from geodp.audit.leaks import Leak, among, distinct_keys, is_surprising
 from geodp.errors import DataError, shown_path
 from geodp.formats.dataframes import open_table
-from geodp.formats.limits import check_unpacked
+from geodp.formats.zips import check_unpacked
 from geodp.release.receipt import receipt_path
 
 MOST_PLACES = 7

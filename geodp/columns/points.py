@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from geodp.columns.angles import split_angle, tidy
 from geodp.columns.names import axis_of
 from geodp.columns.values import NUMBER, Floats, Mask, has_value, lengths, plain, where
-from geodp.formats.cells import python_values, to_flags, to_floats
+from geodp.formats.cells import to_flags, to_floats
+from geodp.formats.objects import python_values
 
 _WKT_FORM = "POINT ({lon} {lat})"
 _GEOJSON = '{"type": "Point", "coordinates": [{lon}, {lat}]}'

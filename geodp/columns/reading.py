@@ -14,7 +14,7 @@ from geodp.columns.names import axis_of, names_only_time, resolve_name, user_ran
 from geodp.columns.sample import SAMPLE_ROWS, Column, Sample, take_sample
 from geodp.columns.times import read_times
 from geodp.columns.values import has_value, lengths, plain
-from geodp.errors import DataError, UsageError
+from geodp.errors import UsageError
 from geodp.formats.model import Source
 
 Names = str | Sequence[str]  # one column or several
@@ -87,8 +87,6 @@ def read_table(source: Source, hints: Hints, like: Columns | None = None) -> Fou
     >>> columns.pairs[0].columns, columns.user, columns.time.columns
     (('Breite', 'Länge'), 'uid', ('at',))
     """
-    if len(set(source.schema.names)) < len(source.schema):
-        raise DataError(f"{source.name}: two columns have the same name. Rename one.")
     sample = take_sample(source)
     filled = [bool(lengths(plain(c)).any()) if c.type == pa.string() else c.null_count < len(c) for c in sample.columns]
     shape = (source.schema, source.geometry, source.named_user, hints, filled)

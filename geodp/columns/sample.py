@@ -13,7 +13,6 @@ from geodp.columns.coordinates import read_halves, read_pair
 from geodp.columns.model import Spelling
 from geodp.columns.times import read_column
 from geodp.columns.values import Floats, examples, is_number, plain, read_numbers
-from geodp.formats.cells import python_values
 from geodp.formats.model import Chunk, Source
 
 SAMPLE_ROWS = 20_000
@@ -42,6 +41,10 @@ class Column:
 
     @cached_property
     def cells(self) -> list[Any]:
+        if self.is_text:
+            return list(self.examples.to_pylist())
+        from geodp.formats.objects import python_values
+
         return python_values(self.examples)
 
     @cached_property

@@ -37,9 +37,10 @@ from geodp.columns.notation import number_mark
 from geodp.counts.histogram import HEAVIEST, NOTHING, Array, Totals, hash_users
 from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError, shown_path, warn
 from geodp.formats.dataframes import open_table
-from geodp.formats.folders import Entry, is_folder, is_stray, list_files, named_file, open_entry
+from geodp.formats.folders import Entry, is_folder, named_file, open_entry
 from geodp.formats.header import ASIDES
 from geodp.formats.limits import DBF_NAME
+from geodp.formats.listing import is_stray, list_files
 from geodp.formats.model import ReadOptions, Source
 from geodp.noise.geodesy import check_positions
 from geodp.noise.policies import Trace

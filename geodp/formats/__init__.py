@@ -1,13 +1,13 @@
 """Files as Arrow batches, and back. Nothing here knows of privacy.
 
-A format is an entry in `FORMATS` and a module, loaded on first use, with `read(stream, name, options) -> Source` and,
-if it can be written, `write(stream, target, batches) -> set[str]`. Other code asks the entry what a format can hold,
-and never tests its name.
+A format is an entry in `FORMATS` and a module, loaded on first use, with `read(stream, source)` and, if it can be
+written, `write(stream, target, batches)`. Other code asks the entry what a format can hold, and never tests its name.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path, PurePath
@@ -18,19 +18,11 @@ import pyarrow as pa
 from geodp.errors import NoPositionsError, UsageError, shown_path
 from geodp.formats.limits import DBF_NAME
 from geodp.formats.model import ReadOptions, Source, Target
-from geodp.formats.streams import open_input, open_output, peek
+from geodp.formats.streams import BOM, PACKERS, open_file, open_output, peek
 
-__all__ = [
-    "FORMATS",
-    "Format",
-    "ReadOptions",
-    "Source",
-    "Target",
-    "is_readable",
-    "open_source",
-    "output_format",
-    "write",
-]
+__all__ = ["FORMATS", "Format", "ReadOptions", "Source", "Target", "open_source", "output_format", "write"]
+
+Opener = Callable[[Path, str], AbstractContextManager[BinaryIO]]  # takes a path, and its name for messages
 
 
 @dataclass(frozen=True)
@@ -59,6 +51,7 @@ class Format:
 
 
 _gdal = partial(Format, writes_by_path=True, needs_geometry=True, holds_crs=True, is_binary=True)
+_geojson = partial(Format, reader="json_records", needs_geometry=True)
 FORMATS = {
     format.name: format
     for format in (
@@ -73,15 +66,8 @@ FORMATS = {
         _gdal("gpkg", "gis", (".gpkg",), "write_geopackage"),
         _gdal("shp", "gis", (".shp", ".shz"), "write_shapefile", name_bytes=DBF_NAME),
         Format("gpx", "gpx", (".gpx",), needs_geometry=True, holds_time=True, holds_missing=False),
-        Format("geojson", "geojson", (".geojson",), reader="json_records", needs_geometry=True, holds_crs=True),
-        Format(
-            "geojsonl",
-            "geojson",
-            (".geojsonl", ".geojsons", ".geojsonseq"),
-            "write_sequence",
-            "json_records",
-            needs_geometry=True,
-        ),
+        _geojson("geojson", "geojson", (".geojson",), holds_crs=True),
+        _geojson("geojsonl", "geojson", (".geojsonl", ".geojsons", ".geojsonseq"), "write_sequence"),
         Format("kml", "kml", (".kml",), needs_geometry=True, holds_time=True),
         Format("kmz", "kml", (".kmz",), "write_kmz", needs_geometry=True, holds_time=True),
         Format("tcx", "tcx", (".tcx",), None, written_as="gpx"),
@@ -117,31 +103,30 @@ def is_readable(path: PurePath | str) -> bool:
     return (_suffix(path) in _BY_SUFFIX or _suffix(path) in _VAGUE) and not str(path).endswith(".geodp.json")
 
 
-def is_hidden(path: PurePath) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
+@contextmanager
+def open_input(path: Path | str, name: str) -> Iterator[BinaryIO]:
+    """Open a file, or standard input for "-". Undo gzip."""
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else open_file(path) as stream:
+        is_pipe = str(path) == "-" or not stream.seekable()
+        if is_pipe or peek(stream).startswith(tuple(PACKERS)):
+            from geodp.formats.zips import piped, unpacked
+
+            stream = unpacked(piped(stream, name) if is_pipe else stream, name)
+        yield stream
 
 
 @contextmanager
-def open_source(
-    path: Path | str,
-    options: ReadOptions = ReadOptions(),  # noqa: B008
-    member: AbstractContextManager[BinaryIO] | None = None,
-    allowance: int | None = None,
-) -> Iterator[Source]:
-    """Open a file, or standard input for "-". The format is the one asked for, or the suffix's, or the content's.
-
-    For a file in a zip, `member` gives its bytes, and `allowance` is the most that they may unpack to.
-    """
-    name = "standard input" if str(path) == "-" else shown_path(path)
+def open_source(path: Path | str, options: ReadOptions | None = None, opener: Opener = open_input) -> Iterator[Source]:
+    """Open an input. Its format is the one asked for, or the suffix's, or the content's."""
+    name, options = "standard input" if str(path) == "-" else shown_path(path), options or ReadOptions()
     asked = _named(options.format) if options.format else None
-    with open_input(path, name, member, allowance) as stream:
+    with opener(Path(path), name) as stream:
         head = peek(stream)
-        if not head.removeprefix(b"\xef\xbb\xbf").strip() and len(head) < 4096:
+        if not head.removeprefix(BOM).strip() and len(head) < 4096:
             raise NoPositionsError(f"{name} is empty. Check that it was saved or copied in full.")
         format = asked or _input_format(_suffix(path), head, name)
-        module = import_module(f"{__name__}.{format.reader or format.module}")
-        source = module.read(stream, name, replace(options, format=format.name))
-        source.drops_invalid = options.drop_invalid
+        source = Source(name, format.name, options=options)
+        import_module(f"{__name__}.{format.reader or format.module}").read(stream, source)
         yield source
 
 
@@ -174,9 +159,7 @@ def output_format(path: Path | str, source_format: str | None = None, asked: str
 
 
 def write(path: Path | str, format: Format, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
-    """Write a new file, or standard output for "-". Return the columns that the format could not hold."""
+    """Write a new file. Return the columns that the format could not hold."""
     writer = getattr(import_module(f"{__name__}.{format.module}"), format.writer or "")
-    if format.writes_by_path:
-        return set(writer(path, target, batches))
-    with open_output(path) as stream:
-        return set(writer(stream, target, batches))
+    with nullcontext(Path(path).absolute()) if format.writes_by_path else open_output(path) as output:
+        return set(writer(output, target, batches) or ())

@@ -1,11 +1,6 @@
-"""Arrow columns as NumPy arrays, as text and as JSON values."""
+"""Arrow columns as NumPy arrays and as text."""
 
-import datetime
-import json
-import math
 from collections.abc import Sequence
-from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +20,10 @@ def to_floats(array: pa.Array) -> NDArray[np.float64]:
 def to_flags(array: pa.Array) -> NDArray[np.bool_]:
     """Booleans, false where null."""
     return np.asarray(array.fill_null(False) if array.null_count else array)
+
+
+def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return to_flags(pc.match_substring_regex(cells, pattern))
 
 
 def text_bytes(cells: pa.Array) -> NDArray[np.uint8]:
@@ -96,48 +95,7 @@ def cell_text(array: pa.Array, mark: str = ".") -> pa.Array:
         return text if mark == "." else pc.replace_substring(text, ".", mark)
     if is_text(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind):
         return array.cast(pa.string())
+    from geodp.formats.objects import json_dumps, json_value, python_values
+
     values = map(json_value, python_values(array))
     return from_texts([value if value is None or isinstance(value, str) else json_dumps(value) for value in values])
-
-
-def json_dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=json_value)
-
-
-def json_value(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {str(key): json_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_value(item) for item in value]
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    return value.hex() if isinstance(value, bytes) else str(value)
-
-
-def python_values(array: pa.Array) -> list[Any]:
-    """Any column as Python objects. Times lose their nanoseconds, and one that `datetime` cannot hold is None."""
-    kind = _in_microseconds(array.type)
-    array = array if kind == array.type else array.cast(kind, safe=False)
-    try:
-        return list(array.to_pylist())
-    except (OverflowError, ValueError, KeyError):
-        halves = [array[: len(array) // 2], array[len(array) // 2 :]]
-        return [value for half in halves for value in python_values(half)] if len(array) > 1 else [None]
-
-
-def _in_microseconds(kind: pa.DataType) -> pa.DataType:
-    if "[ns" not in str(kind):
-        return kind
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _in_microseconds(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_in_microseconds(kind.key_type), _in_microseconds(kind.item_type))
-    if pa.types.is_nested(kind):
-        return pa.large_list(_in_microseconds(kind.value_type))
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz)
-    return pa.time64("us") if pa.types.is_time(kind) else pa.duration("us") if pa.types.is_duration(kind) else kind

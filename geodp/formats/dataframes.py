@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geodp.errors import DataError, UsageError
 from geodp.formats.limits import CHUNK_ROWS
-from geodp.formats.model import Chunk, Geometry, Source, unique_name
+from geodp.formats.model import Chunk, Geometry, Source, told_apart, unique_name
 
 Numbers = NDArray[np.int64]
 
@@ -28,7 +28,7 @@ class Table:
         geometry: Geometry | None = None,
         unreadable: tuple[str, ...] = (),
     ) -> None:
-        names = _told_apart(rows.column_names)
+        names = told_apart(rows.column_names)
         self._rows = rows if names == rows.column_names else rows.rename_columns(names)
         self._convert, self.geometry, self.unreadable = convert, geometry, unreadable
 
@@ -75,15 +75,6 @@ def packages_of(table: Any) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(table).__mro__}
 
 
-def _told_apart(labels: list[Any]) -> list[Any]:
-    """The labels of columns, with a number after each one that repeats an earlier one's text."""
-    named: dict[str, Any] = {}
-    for label in labels:
-        own = unique_name(str(label), [*named, *map(str, labels)]) if str(label) in named else label
-        named[str(own)] = own
-    return list(named.values())
-
-
 def _to_polars(rows: pa.Table, original: Any) -> Any:
     import polars
 
@@ -103,11 +94,12 @@ class _PandasTable(Table):
     def __init__(self, frame: Any, numbered: bool | None = None) -> None:
         import pandas as pd
 
-        if len(set(map(str, frame.columns))) < len(frame.columns):
-            frame = frame.set_axis(_told_apart(list(frame.columns)), axis="columns")
+        names = told_apart(list(map(str, frame.columns)))
+        self._labels = {name: own if name == str(own) else name for name, own in zip(names, frame.columns, strict=True)}
+        if names != list(map(str, frame.columns)):
+            frame = frame.set_axis(list(self._labels.values()), axis="columns")
         self._frame = frame
         self._active = getattr(frame, "active_geometry_name", None)
-        self._labels = {str(label): label for label in frame.columns}
         self._series = {name: frame[label] for name, label in self._labels.items() if label != self._active}
         # Plain row numbers say nothing of a place. Any other index is judged like a column.
         self._levels: dict[str, Any] = {}

@@ -3,7 +3,6 @@
 Text is written as text, never as a formula, an error value or a link.
 """
 
-import datetime
 import errno
 import io
 import os
@@ -13,6 +12,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import date, datetime, time
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -21,7 +21,7 @@ import pyarrow as pa
 from geodp.errors import DataError, UsageError, import_extra
 from geodp.formats import header, limits
 from geodp.formats.cells import cell_text, fixed_text, from_texts, plain
-from geodp.formats.model import Chunk, Dialect, ReadOptions, Source, Target
+from geodp.formats.model import Chunk, Dialect, Source, Target
 from geodp.formats.odd_rows import aside, is_too_sparse
 from geodp.formats.records import json_values
 from geodp.formats.streams import peek
@@ -37,35 +37,31 @@ _ROWS, _TEXT, _DIGITS = 1_048_576, 32_767, 15  # what a spreadsheet holds
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     calamine = import_extra("python_calamine", "xlsx", "A workbook")
-    zipped = peek(stream).startswith(b"PK")
+    name, omitted, zipped = source.name, source.omitted, peek(stream).startswith(b"PK")
     stream = seekable(stream, name)
-    omitted = _inspect(stream, name) if zipped else set()
+    omitted |= _inspect(stream, name) if zipped else set()
     stream.seek(0)
     try:
         workbook = calamine.CalamineWorkbook.from_filelike(stream)
         sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
         visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
-        sheet, layout = _choose_sheet(workbook, visible, name, options.layer)
+        sheet, layout = _choose_sheet(workbook, visible, name, source.options.layer)
     except (calamine.CalamineError, OSError):
-        raise DataError(
-            f"{name} is damaged, protected by a password, or not a workbook. Save it again as xlsx."
-        ) from None
+        raise DataError(f"{name} is damaged, protected by a password, or no workbook. Save it as xlsx.") from None
     omitted |= {"other sheets"} if len(visible) > 1 else set()
     omitted |= {"hidden sheets"} if len(sheets) > len(visible) else set()
     kinds: list[set[type]] = [set() for _ in layout.used]
     for _, row in _body(sheet, layout, Counter(), omitted):
         for seen, cell in zip(kinds, row, strict=True):
             seen.add(int if type(cell) is float and cell.is_integer() and abs(cell) < 2**53 else type(cell))
-    schema = pa.schema([field.with_type(_type(seen)) for field, seen in zip(layout.schema, kinds, strict=True)])
-    dialect = Dialect(header=False) if layout.header is None else None
-    source = Source(name, "xlsx", schema, iter(()), unit="row", dialect=dialect, omitted=omitted)
+    source.schema = pa.schema(map(pa.Field.with_type, layout.schema, map(_type, kinds)))
+    source.format, source.unit, source.dialect = "xlsx", "row", Dialect(header=False) if layout.header is None else None
     above = sum(bool(header.filled(list(map(_text, row)))) for row in islice(_rows(sheet), layout.start))
     if titles := above - (layout.header is not None):
         source.skipped[header.TITLES] = titles
-    source.chunks = _chunks(_body(sheet, layout, source.skipped, omitted), schema)
-    return source
+    source.chunks = _chunks(_body(sheet, layout, source.skipped, omitted), source.schema)
 
 
 def _inspect(stream: BinaryIO, name: str) -> set[str]:
@@ -192,9 +188,9 @@ def _type(kinds: set[type]) -> pa.DataType:
         ({int}, pa.int64()),
         ({int, float}, pa.float64()),
         ({bool}, pa.bool_()),
-        ({datetime.date}, pa.date32()),
-        ({datetime.date, datetime.datetime}, pa.timestamp("ms")),
-        ({datetime.time}, pa.time32("ms")),
+        ({date}, pa.date32()),
+        ({date, datetime}, pa.timestamp("ms")),
+        ({time}, pa.time32("ms")),
     ]
     return next((kind for allowed, kind in choices if kinds <= allowed), pa.string())
 
@@ -205,7 +201,7 @@ def _column(cells: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.int64():
         cells = [None if cell is None else int(cell) for cell in cells]
     elif pa.types.is_timestamp(kind):
-        cells = [datetime.datetime.combine(c, datetime.time()) if type(c) is datetime.date else c for c in cells]
+        cells = [datetime.combine(c, time()) if type(c) is date else c for c in cells]
     return pa.array(cells, kind)
 
 
@@ -216,15 +212,14 @@ def _chunks(body: Iterator[tuple[int, list[Any]]], schema: pa.Schema) -> Iterato
         yield Chunk(pa.RecordBatch.from_arrays(arrays, schema=schema), [number for number, _ in group])
 
 
-def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
+def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> None:
     openpyxl = import_extra("openpyxl", "xlsx", "A workbook")
     workbook = openpyxl.Workbook(write_only=True)
     workbook.properties.creator = "geodp"
     sheet = workbook.create_sheet("Reports")
     for column, kind in enumerate(target.schema.types, 1):
-        sheet.column_dimensions[openpyxl.utils.get_column_letter(column)].width = (
-            20 if pa.types.is_temporal(kind) else 13
-        )
+        letter = openpyxl.utils.get_column_letter(column)
+        sheet.column_dimensions[letter].width = 20 if pa.types.is_temporal(kind) else 13
     try:
         for count, row in enumerate(_written_rows(sheet, target, batches)):
             if count == _ROWS:
@@ -244,7 +239,6 @@ def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -
         if part.read() != _SHEET_END:  # lxml does not report a failure of its last write at all
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
     stream.write(whole.getbuffer())
-    return set()
 
 
 def _written_rows(sheet: Any, target: Target, batches: Iterable[pa.RecordBatch]) -> Iterator[Iterable[Any]]:
@@ -267,9 +261,7 @@ def _cells(sheet: Any, array: pa.Array, name: str, decimals: int | None) -> Iter
     if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return (text and _cell(sheet, text, "n" if len(text.lstrip("-")) <= _DIGITS else "s") for text in texts)
     if pa.types.is_date(kind) or pa.types.is_time(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
-        parse = (
-            datetime.time if pa.types.is_time(kind) else datetime.date if pa.types.is_date(kind) else datetime.datetime
-        )
+        parse = time if pa.types.is_time(kind) else date if pa.types.is_date(kind) else datetime
         # A spreadsheet's dates start in 1900 and have no zone. Others stay text.
         return (parse.fromisoformat(t) if t and re.match(r"(19|[2-9]\d)\d\d-|\d\d:", t) else t for t in texts)
     return (_text_cell(sheet, text, f'"{name}"') for text in texts)

@@ -6,18 +6,8 @@ from typing import Any, BinaryIO
 
 from geodp.errors import DataError, GeodpError, import_extra
 from geodp.formats.limits import cut_short
-from geodp.formats.model import ReadOptions, Source
-from geodp.formats.tracks import (
-    MAX_UNDATED,
-    SENSORS,
-    TRACK,
-    WAYPOINT,
-    ClockStart,
-    Row,
-    SinceStart,
-    TrackLog,
-    reading,
-)
+from geodp.formats.model import Source
+from geodp.formats.tracks import MAX_UNDATED, SENSORS, TRACK, WAYPOINT, ClockStart, Row, SinceStart, TrackLog
 
 _KINDS = {"record": TRACK, "segment_point": TRACK, "course_point": WAYPOINT, "location": WAYPOINT}
 _LOCATION = 29  # the message of a watch's saved locations, which Garmin's published profile leaves out
@@ -29,13 +19,13 @@ _DEGREES = 180 / 2**31  # in a semicircle
 _SUB_SPORTS: dict[object, str] = {("running", "trail"): "trail_running", ("cycling", "mountain"): "mountain_biking"}
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read the records as a track, with a new segment after each stop of the timer, and single places as waypoints."""
     fitdecode = import_extra("fitdecode", "fit", "Reading a FIT file")
-    log = TrackLog(name, options, unit="message", numbers=SENSORS)
-    rows = log.dated(_rows(_messages(fitdecode, stream, name), log))
+    log, source.unit = TrackLog(source, SENSORS), "message"
+    rows = log.dated(_rows(_messages(fitdecode, stream, source.name), log))
     first = list(islice(rows, MAX_UNDATED))  # many devices name the sport only at the end
-    return log.source("fit", chain(first, rows), sport=True)
+    log.fill(chain(first, rows), sport=True)
 
 
 def _messages(fitdecode: Any, stream: BinaryIO, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -45,11 +35,7 @@ def _messages(fitdecode: Any, stream: BinaryIO, name: str) -> Iterator[tuple[str
     try:
         for frame in frames:
             if frame.frame_type == fitdecode.FIT_FRAME_DATA:
-                yield (
-                    ("location", _location(frame))
-                    if frame.global_mesg_num == _LOCATION
-                    else (frame.name, _fields(frame))
-                )
+                yield _message(frame)
     except fitdecode.FitEOFError:
         raise cut_short(name) from None
     except (GeodpError, OSError, EOFError):
@@ -58,17 +44,15 @@ def _messages(fitdecode: Any, stream: BinaryIO, name: str) -> Iterator[tuple[str
         raise DataError(f"{name}: this is not a FIT file, or it is damaged. Copy or export it again.") from None
 
 
-def _fields(frame: Any) -> dict[str, Any]:
-    # Backwards, so that the device's own field wins over an app's field of the same name.
-    return {field.name: field.value for field in frame.fields[::-1] if field.value is not None}
-
-
-def _location(frame: Any) -> dict[str, Any]:
-    known = (field for field in frame.fields[::-1] if field.raw_value is not None)
+def _message(frame: Any) -> tuple[str, dict[str, Any]]:
+    backwards = frame.fields[::-1]  # so that the device's own field wins over an app's field of the same name
+    if frame.global_mesg_num != _LOCATION:
+        return frame.name, {field.name: field.value for field in backwards if field.value is not None}
+    known = (field for field in backwards if field.raw_value is not None)
     fields = {_LOCATION_FIELDS.get(field.def_num, "unknown"): field.raw_value for field in known}
-    if "altitude" in fields:
-        fields["altitude"] = reading(fields["altitude"]) / 5 - 500  # as every FIT altitude is stored
-    return fields
+    if isinstance(fields.get("altitude"), int | float):
+        fields["altitude"] = fields["altitude"] / 5 - 500  # as every FIT altitude is stored
+    return "location", fields
 
 
 def _rows(messages: Iterator[tuple[str, dict[str, Any]]], log: TrackLog) -> Iterator[Row | ClockStart | None]:
@@ -83,7 +67,7 @@ def _rows(messages: Iterator[tuple[str, dict[str, Any]]], log: TrackLog) -> Iter
             time, height = _time(fields.get("timestamp"), log), fields.get("enhanced_altitude", fields.get("altitude"))
             yield log.point(place, kind, lat, lon, time, height, *map(fields.get, SENSORS))
         elif "position_lat" in fields:
-            log.skipped["positions outside the records, such as a camera's gps_metadata"] += 1
+            log.source.skipped["positions outside the records, such as a camera's gps_metadata"] += 1
         elif message == "timestamp_correlation":
             now, since = _time(fields.get("timestamp"), log), _time(fields.get("system_timestamp"), log)
             if type(now) is int and type(since) is SinceStart:

@@ -4,21 +4,20 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, pairwise
-from typing import Any, BinaryIO, NamedTuple
+from itertools import chain, islice, pairwise
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from geodp.errors import DataError
-from geodp.formats.cells import json_dumps
 from geodp.formats.features import WGS84, Feature, Vertex, features, geometry_of, property_names, stated_crs
 from geodp.formats.json_search import RecordSearch
 from geodp.formats.jsonwalk import Item
 from geodp.formats.limits import MIB
-from geodp.formats.model import Geometry, Source, Target, unique_name
-from geodp.formats.records import RECORD_ROWS, Record, Shape, json_text, packed, record_source
-from geodp.formats.tracks import ELEVATION, POLYGON, TRACK, WAYPOINT, TrackLog, reading, to_number
+from geodp.formats.model import Chunk, Geometry, Source, Target, unique_name
+from geodp.formats.objects import json_dumps
+from geodp.formats.records import RECORD_ROWS, Record, find_fields, json_text, packed, record_chunks, write_array
+from geodp.formats.tracks import ELEVATION, POLYGON, STRUCTURE, TRACK, WAYPOINT, reading, to_number
 
 _GEOMETRY = re.compile("(Multi)?(Point|LineString|Polygon)|GeometryCollection")
 _WGS84_NAMES = ("CRS84", ":4326", "/4326", ":4979")  # how they end. GeoJSON has x first, whatever EPSG says.
@@ -27,62 +26,15 @@ _LEFT = {"bbox": "bounds", "id": "feature ids"}
 _PER_VERTEX = "coordinateProperties"  # where togeojson and others keep the times and sensors of a line
 _VERTEX_LISTS = ("coordTimes", "heartRates", "times", "timestamps")  # beside coordinateProperties, from older tools
 _MAX_REPEATED = 64 * MIB  # of one property's text in a chunk, where a line repeats it for every vertex
-_TYPES = {"kind": pa.string(), "track": pa.int64(), "segment": pa.int64()}  # the geometry's other columns are floats
 
-_Position = tuple[float, float, float | None]  # y, x and the height
+_Position = tuple[float | None, float | None, float | None]  # y, x and the height
 _Part = tuple[str, list[_Position]]  # a kind, and its vertices
-
-
-class _ReadFeature(NamedTuple):
-    line: int
-    parts: list[_Part]
-    shared: dict[str, Any]
-    varying: dict[str, list[Any]]  # a value for each vertex
-    has_heights: bool
-    trip: int  # the number of the trip whose route it is part of, or 0
+_NOWHERE = (None, None, None)
+_OWN = (*STRUCTURE, "lat", "lon", ELEVATION)  # what follows the line and the properties in a vertex's record
 
 
 class _GeometryError(Exception):
     """The problem with its fix, and the reason to count the feature under."""
-
-
-@dataclass
-class _Survey:
-    """What has to be known before the first row: the columns, and whether a feature can have several rows."""
-
-    shape: Shape
-    has_structure: bool = False
-    has_heights: bool = False
-
-    def add(self, feature: _ReadFeature) -> None:
-        self.shape.add(feature.shared)
-        for key, values in feature.varying.items():
-            for value in values:
-                self.shape.add({key: value})
-        self.has_structure |= len(feature.parts) > 1 or feature.parts[0][0] != WAYPOINT or feature.trip > 0
-        self.has_heights |= feature.has_heights
-
-
-class _Systems:
-    """Each spelling of the "crs" member of 2008, with the CRS that it means, which must always be the same."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.by_spelling: dict[str, str | None] = {}
-
-    def note(self, member: Any, line: int) -> None:
-        details = member.get("properties") if isinstance(member, dict) else {"name": member}
-        text = str(details.get("name") or f"EPSG:{details.get('code')}") if isinstance(details, dict) else "?"
-        if text not in self.by_spelling:
-            place = f"{self.name}, line {line:,}"
-            crs = WGS84 if text.upper().endswith(_WGS84_NAMES) else stated_crs(text, place)
-            self.by_spelling[text] = None if crs == WGS84 else crs
-            if len(set(self.by_spelling.values())) > 1:
-                raise DataError(f'{place}: a "crs" differs from that before it. Put one "crs" at the top.')
-
-    def settle(self) -> str | None:
-        """Give the CRS so far. One that is named later has to agree."""
-        return self.by_spelling.setdefault("", next(iter(self.by_spelling.values()), None))
 
 
 def is_geojson(item: Any) -> bool:
@@ -93,62 +45,77 @@ def is_geojson(item: Any) -> bool:
     return item.get("type") == "Feature" or item.keys() >= {"geometry", "properties"} or bool(is_geometry)
 
 
-def read_items(items: Iterator[Item], again: Callable[[], Iterator[Item]] | None, search: RecordSearch) -> Source:
+def read_items(items: Iterator[Item], again: Callable[[], Iterator[Item]] | None, search: RecordSearch) -> None:
     """Read features, twice if `again` can start anew, to find all properties. Otherwise the first rows have to tell."""
-    log = search.log
-    survey, systems = _Survey(Shape(log.name)), _Systems(log.name)
-    features, head, size = _read_features(items, search, systems), [], 0
-    for feature in features:
-        survey.add(feature)
-        if not again:
-            head.append(feature)
-            if (size := size + sum(len(positions) for _, positions in feature.parts)) >= RECORD_ROWS:
-                survey.has_structure = True  # a line may yet come
-                break
-    features = _read_features(again(), search, systems) if again else chain(head, features)
-    crs, names = systems.settle(), _column_names(survey, log.options.elevation)
-    known = [pa.field(names[column], _TYPES.get(column, pa.float64())) for column in names]
-    format = "geojsonl" if log.options.format == "geojsonl" else "geojson"
-    source = record_source(
-        log.name, format, _records(features, names, log), log.options, known=known, shape=survey.shape
-    )
-    source.geometry = Geometry(**names, crs=crs)  # type: ignore[arg-type]
-    return source
-
-
-def _column_names(survey: _Survey, with_heights: bool) -> dict[str, str]:
-    """A name for each column of the geometry that no property has."""
-    wanted = {column: column for column in ("kind", "track", "segment") if survey.has_structure}
-    is_taken = any(key.casefold() in ("lat", "lon") for key in survey.shape.types)
+    source, reader = search.source, _FeatureReader(search)
+    rest = reader.records(items)
+    ahead = [] if again else list(islice(rest, RECORD_ROWS))
+    fields = find_fields(source.name, ahead or rest, {})
+    taken = [field.name for field in fields]
+    wanted = {own: own for own in STRUCTURE if reader.has_structure or len(ahead) == RECORD_ROWS}  # a line may yet come
+    is_taken = any(name.casefold() in ("lat", "lon") for name in taken)
     wanted |= {"lat": "latitude", "lon": "longitude"} if is_taken else {"lat": "lat", "lon": "lon"}
-    if with_heights and survey.has_heights:
-        wanted[ELEVATION] = ELEVATION
-    return {column: unique_name(name, survey.shape.types) for column, name in wanted.items()}
+    wanted |= {ELEVATION: ELEVATION} if source.options.elevation and reader.has_heights else {}
+    names: dict[str, Any] = {own: unique_name(name, taken) for own, name in wanted.items()}
+    source.schema = pa.schema([*fields, *((name, STRUCTURE.get(own, pa.float64())) for own, name in names.items())])
+    source.geometry = Geometry(**names, crs=reader.systems.setdefault("", next(iter(reader.systems.values()), None)))
+    source.format = "geojsonl" if source.format == "geojsonl" else "geojson"
+
+    def chunks() -> Iterator[Chunk]:
+        whole = reader.records(again()) if again else chain(ahead, rest)
+        yield from record_chunks(source, whole, [2 + _OWN.index(own) for own in names])
+        source.omitted.update([ELEVATION] if reader.has_heights and ELEVATION not in names else [])
+
+    source.chunks = chunks()
 
 
-def _records(features: Iterable[_ReadFeature], names: dict[str, str], log: TrackLog) -> Iterator[Record]:
-    track, lat, lon, elevation, last_trip = 0, names["lat"], names["lon"], names.get(ELEVATION), 0
-    for line, parts, shared, varying, has_heights, trip in features:
-        if has_heights and not elevation:
-            log.omitted.add(ELEVATION)
-        index, seams = 0, _seams(parts)
-        segment, previous = (1, TRACK) if trip and trip == last_trip else (0, None)
-        for kind, positions in parts:
-            goes_on = index in seams or (trip and kind == WAYPOINT)  # a trip's points make one line
-            kind, last_trip = TRACK if trip else kind, trip
-            track, segment = (track, segment + (not goes_on)) if kind == previous else (track + 1, 1)
-            previous = kind
-            if "kind" in names:
-                shared = {**shared, names["kind"]: kind, names["track"]: track, names["segment"]: segment}
-            for y, x, z in positions:
-                row = {**shared, lat: None, lon: None} if math.isnan(y) or math.isnan(x) else {**shared, lat: y, lon: x}
-                if elevation:
-                    row[elevation] = z if z is not None and math.isfinite(z) else None
-                for key, values in varying.items():
-                    row.setdefault(key, values[index])
-                if index not in seams:
-                    yield line, row
-                index += 1
+class _FeatureReader:
+    """Makes a record of each vertex, and notes what the features so far have had."""
+
+    def __init__(self, search: RecordSearch) -> None:
+        self.search, self.source = search, search.source
+        self.has_structure = self.has_heights = False
+        self.systems: dict[str, str | None] = {}  # each spelling of the "crs" member of 2008, and the CRS that it means
+
+    def records(self, items: Iterable[Item]) -> Iterator[Record]:
+        line, track, last_trip = 1, 0, 0
+        for line, item in items:
+            try:
+                geometry, properties = _split(item, self.source)
+                parts = [part for part in _parts(geometry) if part[1]] or [(WAYPOINT, [_NOWHERE])]
+            except _GeometryError as error:
+                self.source.reject(line, *error.args)
+                continue
+            self._note_crs(line, item.get("crs"), geometry and geometry.get("crs"))
+            trip, size = self.search.trips, sum(len(positions) for _, positions in parts)
+            shared, varying = _spread(self.search.ids | properties if trip else properties, size, self.source)
+            self.has_structure |= len(parts) > 1 or parts[0][0] != WAYPOINT or trip > 0
+            index, seams = 0, _seams(parts)
+            segment, previous = (1, TRACK) if trip and trip == last_trip else (0, None)
+            for kind, positions in parts:
+                goes_on = index in seams or (trip and kind == WAYPOINT)  # a trip's points make one line
+                kind, last_trip = TRACK if trip else kind, trip
+                track, segment = (track, segment + (not goes_on)) if kind == previous else (track + 1, 1)
+                previous = kind
+                for y, x, z in positions:
+                    self.has_heights |= z is not None
+                    if index not in seams:
+                        values = shared | {key: cells[index] for key, cells in varying.items()} if varying else shared
+                        yield line, values, kind, track, segment, y, x, z if z is None or math.isfinite(z) else None
+                    index += 1
+        self._note_crs(line)
+
+    def _note_crs(self, line: int, *members: Any) -> None:
+        for member in filter(None, (self.search.crs(), *members)):
+            details = member.get("properties") if isinstance(member, dict) else {"name": member}
+            text = str(details.get("name") or f"EPSG:{details.get('code')}") if isinstance(details, dict) else "?"
+            if text not in self.systems:
+                crs = WGS84 if text.upper().endswith(_WGS84_NAMES) else stated_crs(text, self.source.at(line))
+                self.systems[text] = None if crs == WGS84 else crs
+            if len(set(self.systems.values())) > 1:
+                raise DataError(
+                    f'{self.source.at(line)}: a "crs" differs from that before it. Put one "crs" at the top.'
+                )
 
 
 def _seams(parts: list[_Part]) -> set[int]:
@@ -157,34 +124,16 @@ def _seams(parts: list[_Part]) -> set[int]:
     for (_, before), (_, after) in pairwise(parts):
         index += len(before)
         (y, x, _), (next_y, next_x, _) = before[-1], after[0]
-        if len(before) > 1 < len(after) and abs(x) == 180 and (y, x) == (next_y, -next_x):
+        if len(before) > 1 < len(after) and y == next_y and {x, next_x} == {-180, 180}:
             seams |= {index - 1, index}
     return seams
 
 
-def _read_features(items: Iterable[Item], search: RecordSearch, systems: _Systems) -> Iterator[_ReadFeature]:
-    line, log = 1, search.log
-    for line, item in items:
-        try:
-            geometry, properties = _split(item, log)
-            parts = [part for part in _parts(geometry) if part[1]] or [(WAYPOINT, [(math.nan, math.nan, None)])]
-        except _GeometryError as error:
-            log.reject(line, *error.args)
-            continue
-        for member in filter(None, (search.crs(), item.get("crs"), geometry and geometry.get("crs"))):
-            systems.note(member, line)
-        heights = [z for _, positions in parts for _, _, z in positions]
-        shared, varying = _spread(search.ids | properties if search.trips else properties, len(heights), log)
-        yield _ReadFeature(line, parts, shared, varying, heights.count(None) < len(heights), search.trips)
-    if member := search.crs():
-        systems.note(member, line)
-
-
-def _split(item: Any, log: TrackLog) -> tuple[Any, dict[str, Any]]:
+def _split(item: Any, source: Source) -> tuple[Any, dict[str, Any]]:
     if not isinstance(item, dict):
         raise _GeometryError("this is not a GeoJSON feature. Repair it")
     if not _MEMBERS.issuperset(item):
-        log.omitted.update(_LEFT.get(key, "other members") for key in item.keys() - _MEMBERS)
+        source.omitted.update(_LEFT.get(key, "other members") for key in item.keys() - _MEMBERS)
     if "geometry" not in item and item.get("type") != "Feature":
         return item, {}
     properties = item.get("properties") or {}
@@ -214,9 +163,10 @@ def _parts(geometry: Any) -> list[_Part]:
 def _position(point: Any) -> _Position:
     numbers = _list(point) or [None, None]
     try:
-        return to_number(numbers[1]), to_number(numbers[0]), reading(numbers[2]) if len(numbers) > 2 else None
+        y, x, z = to_number(numbers[1]), to_number(numbers[0]), reading(numbers[2]) if len(numbers) > 2 else None
     except (ValueError, IndexError):
         raise _GeometryError("a position is not a pair of numbers. Repair it") from None
+    return (None, None, z) if math.isnan(y) or math.isnan(x) else (y, x, z)
 
 
 def _list(value: Any) -> list[Any]:
@@ -225,7 +175,7 @@ def _list(value: Any) -> list[Any]:
     return value or []
 
 
-def _spread(properties: dict[str, Any], size: int, log: TrackLog) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+def _spread(properties: dict[str, Any], size: int, source: Source) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     """Tell the properties that all `size` vertices share from those that list a value for each."""
     if size == 1:
         return {key: packed(value) for key, value in properties.items()}, {}
@@ -239,13 +189,11 @@ def _spread(properties: dict[str, Any], size: int, log: TrackLog) -> tuple[dict[
             if values := _for_each_vertex(listed, size):
                 varying[unique_name(key, [*shared, *varying])] = values
             else:
-                log.omitted.add("coordinate properties that do not match their line")
-    for key in [
-        key for key, value in shared.items() if len(json_dumps(value)) * min(size, RECORD_ROWS) > _MAX_REPEATED
-    ]:
-        log.omitted.add("properties too long to repeat along their line")
-        del shared[key]
-    return {key: packed(value) for key, value in shared.items()}, varying
+                source.omitted.add("coordinate properties that do not match their line")
+    longest = _MAX_REPEATED // min(size, RECORD_ROWS)
+    short = {key: packed(value) for key, value in shared.items() if len(json_dumps(value)) <= longest}
+    source.omitted.update(["properties too long to repeat along their line"] if len(short) < len(shared) else [])
+    return short, varying
 
 
 def _for_each_vertex(values: Any, size: int) -> list[Any] | None:
@@ -256,13 +204,10 @@ def _for_each_vertex(values: Any, size: int) -> list[Any] | None:
     return values if len(values) == size else None
 
 
-def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
+def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> None:
     """Write a FeatureCollection, with the other columns as properties."""
-    stream.write(f'{{"type":"FeatureCollection",{_crs_member(geometry_of(target).crs)}"features":['.encode())
-    for index, text in enumerate(_feature_texts(target, batches)):
-        stream.write(((",\n" if index else "\n") + text).encode())
-    stream.write(b"\n]}\n")
-    return set()
+    head = f'{{"type":"FeatureCollection",{_crs_member(geometry_of(target).crs)}"features":'
+    write_array(stream, _feature_texts(target, batches), head, "}")
 
 
 def _feature_texts(target: Target, batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
@@ -330,7 +275,6 @@ def _nested(feature: Feature, texts: Iterable[str | None]) -> str:
     return parts[0] if len(parts) == 1 else f"[{','.join(parts)}]"
 
 
-def write_sequence(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
+def write_sequence(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> None:
     """Write one feature to a line. The record separators of RFC 8142 are read, and not written."""
     stream.writelines(f"{text}\n".encode() for text in _feature_texts(target, batches))
-    return set()

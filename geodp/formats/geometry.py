@@ -1,7 +1,8 @@
 """Geometry columns as one row to a vertex, and back, for GeoParquet, GeoPackage and Shapefile."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,33 +14,26 @@ from numpy.typing import NDArray
 from geodp.errors import DataError
 from geodp.formats import limits
 from geodp.formats.cells import cell_text, from_texts, is_text, plain, to_flags, to_floats
-from geodp.formats.features import WGS84
-from geodp.formats.model import Chunk, Geometry, ReadOptions, Source, Target, unique_name
+from geodp.formats.features import WGS84, geometry_of
+from geodp.formats.model import Chunk, Geometry, Source, Target, unique_name
 from geodp.formats.odd_rows import checked_chunk
-from geodp.formats.tracks import POLYGON, TRACK, WAYPOINT
+from geodp.formats.tracks import POLYGON, ROUTE, STRUCTURE, TRACK, WAYPOINT
 from geodp.formats.zips import check_row_bytes
 
+_TYPE = shapely.GeometryType
 
-def vertex_source(
-    name: str,
-    options: ReadOptions,
-    schema: pa.Schema,
-    parts: Iterable[tuple[pa.RecordBatch, Any]],
-    crs: str | None,
-    lines: bool,
-) -> Source:
-    """A source from batches of attributes, each with its geometry: WKB, x/y structs, or Shapely objects.
 
-    `crs` is from `stated_crs`. `lines` says whether any feature may have more than one vertex.
+def read_vertices(source: Source, parts: Iterable[tuple[pa.RecordBatch, Any]], crs: str | None, lines: bool) -> None:
+    """Fill a source, whose schema so far is that of the attributes, from batches of those with their geometry.
+
+    That is WKB, x/y structs, or Shapely objects. `crs` is from `stated_crs`. `lines` says whether any feature may have
+    more than one vertex.
     """
-    unknown, crs = crs is None, None if crs == WGS84 else crs
-    wanted = ["y" if crs else "lat", "x" if crs else "lon", *(["kind", "track", "segment"] if lines else [])]
-    names = [unique_name(column, schema.names) for column in wanted]
-    kinds = [pa.float64(), pa.float64(), pa.string(), pa.int64(), pa.int64()]
-    schema = pa.schema([*schema, *zip(names, kinds, strict=False)])
-    kind, track, segment = names[2:] if lines else [None] * 3
-    geometry = Geometry(names[0], names[1], kind, track, segment, crs, crs_unknown=unknown)
-    source = Source(name, options.format or "", schema, iter(()), unit="feature", geometry=geometry)
+    types = dict.fromkeys(("lat", "lon") if crs in (None, WGS84) else "yx", pa.float64()) | (STRUCTURE if lines else {})
+    names: list[Any] = [unique_name(column, source.schema.names) for column in types]
+    source.schema = pa.schema([*source.schema, *zip(names, types.values(), strict=True)])
+    source.geometry = replace(Geometry(*names), crs=None if crs == WGS84 else crs, crs_unknown=crs is None)
+    source.unit = "feature"
 
     def chunks() -> Iterator[Chunk]:
         first = 1
@@ -47,16 +41,22 @@ def vertex_source(
             if isinstance(shapes, pa.StructArray):  # GeoArrow's points, which are two columns already
                 source.omitted |= {"heights"} if shapes.type.num_fields > 2 else set()
                 points = [pa.array(to_floats(pc.struct_field(shapes, axis)), from_pandas=True) for axis in "yx"]
-                batch = pa.RecordBatch.from_arrays([*rows.columns, *points], schema=schema)
+                batch = pa.record_batch([*rows.columns, *points], schema=source.schema)
                 yield checked_chunk(batch, range(first, first + len(shapes)))
             else:
-                yield from _vertex_chunks(
-                    source, schema, rows, _shapely(shapes, name, first), first, options.drop_invalid
-                )
+                yield from _vertex_chunks(source, rows, _shapely(shapes, source, first), first, lines)
             first += len(shapes)
 
     source.chunks = chunks()
-    return source
+
+
+def _shapely(shapes: Any, source: Source, first: int) -> NDArray[Any]:
+    if isinstance(shapes, np.ndarray):
+        return shapes
+    parsed = _from_wkb(shapes, source.name)
+    if len(bad := np.flatnonzero(shapely.is_missing(parsed) & to_flags(shapes.is_valid()))):
+        raise DataError(f"{source.at(first + bad[0])}: the geometry is damaged or not WKB. Repair or remove it.")
+    return parsed
 
 
 def _from_wkb(wkb: pa.Array, name: str) -> NDArray[Any]:
@@ -68,71 +68,51 @@ def _from_wkb(wkb: pa.Array, name: str) -> NDArray[Any]:
         raise DataError(f"{name} holds curves. Turn them into plain lines first.") from None
 
 
-def _shapely(shapes: Any, name: str, first: int) -> NDArray[Any]:
-    if isinstance(shapes, np.ndarray):
-        return shapes
-    parsed = _from_wkb(shapes, name)
-    if len(bad := np.flatnonzero(shapely.is_missing(parsed) & to_flags(shapes.is_valid()))):
-        raise DataError(f"{name}, feature {first + bad[0]:,}: the geometry is damaged or not WKB. Repair or remove it.")
-    return parsed
-
-
 def only_points(wkb: pa.Array, name: str) -> bool:
     """Whether every geometry in a WKB column is a single point, with or without a height."""
-    return bool((shapely.get_type_id(_from_wkb(plain(wkb).drop_null(), name)) == shapely.GeometryType.POINT).all())
+    return bool((shapely.get_type_id(_from_wkb(plain(wkb).drop_null(), name)) == _TYPE.POINT).all())
 
 
-def _vertex_chunks(
-    source: Source, schema: pa.Schema, rows: pa.RecordBatch, shapes: NDArray[Any], first: int, drop: bool
-) -> Iterator[Chunk]:
-    parts, feature = shapes, np.arange(len(shapes))
-    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+def _vertex_chunks(source: Source, rows: pa.RecordBatch, shapes: Any, first: int, lines: bool) -> Iterator[Chunk]:
+    # A feature without a vertex still gives a row, so a point stands in for it and loses its position.
+    is_empty = (shapely.get_num_coordinates(shapes) == 0) & (shapely.get_type_id(shapes) != _TYPE.POLYGON)
+    parts, feature = np.where(is_empty, shapely.points([(0, 0)]), shapes), np.arange(len(shapes))
+    while ((kinds := shapely.get_type_id(parts)) >= _TYPE.MULTIPOINT).any():
         parts, inner = shapely.get_parts(parts, return_index=True)
         feature = feature[inner]
-    kinds = shapely.get_type_id(parts)
-    if len(polygons := np.unique(feature[kinds == shapely.GeometryType.POLYGON])):
-        if not drop:
-            raise DataError(f"{source.name}, feature {first + polygons[0]:,}: {POLYGON}, or pass --on-invalid drop.")
-        source.skipped["polygons"] += len(polygons)
-        parts, feature, kinds = (values[~np.isin(feature, polygons)] for values in (parts, feature, kinds))
+    if len(polygons := np.unique(feature[kinds == _TYPE.POLYGON])):
+        source.reject(first + polygons[0], POLYGON, "polygons", len(polygons))
+        parts[np.isin(feature, polygons)] = None
     if shapely.has_z(parts).any():
         source.omitted.add("heights")
     xy, part = shapely.get_coordinates(parts, return_index=True)
-    # A feature without a vertex still gives a row, with no position.
-    empty = np.flatnonzero(np.bincount(np.concatenate([feature[part], polygons]), minlength=len(shapes)) == 0)
-    order = np.argsort(np.concatenate([feature[part], empty]), kind="stable")
-
-    def spread(values: NDArray[Any], fill: float) -> NDArray[Any]:
-        return np.concatenate([values, np.full(len(empty), fill, values.dtype)])[order]
-
-    owner, y, x = np.concatenate([feature[part], empty])[order], spread(xy[:, 1], np.nan), spread(xy[:, 0], np.nan)
-    lines = bool(source.geometry and source.geometry.track)
+    owner = feature[part]
+    xy[is_empty[owner]] = np.nan
     if not lines and len(owner) + len(polygons) > len(shapes):
         raise DataError(f"{source.name} says that it holds only points, and holds lines too. Save it again.")
-    is_line = spread((kinds != shapely.GeometryType.POINT)[part].astype(np.int8), 0)
-    segment = spread((np.arange(len(parts)) - np.searchsorted(feature, feature))[part].astype(np.int64) + 1, 1)
+    own = [pa.array(xy[:, axis], from_pandas=True) for axis in (1, 0)]
+    if lines:
+        kind = pc.if_else(kinds[part] == _TYPE.POINT, WAYPOINT, TRACK)
+        own += [kind, owner + first, part - np.searchsorted(feature, owner) + 1]
     # A feature's attributes are repeated at each of its vertices.
-    stored, unpacked = rows.nbytes, 0
-    step = (
-        int(np.clip(limits.CHUNK_BYTES // max(_longest_row(rows), 1), 1, limits.CHUNK_ROWS))
-        if lines
-        else limits.CHUNK_ROWS
-    )
+    step, unpacked = int(np.clip(limits.CHUNK_BYTES // (_longest_row(rows) if lines else 1), 1, limits.CHUNK_ROWS)), 0
     for at in (slice(start, start + step) for start in range(0, len(owner), step)):
         columns = [column.take(owner[at]) for column in rows.columns]
         unpacked += sum(column.get_total_buffer_size() for column in columns)
-        check_row_bytes(source.name, min(at.stop, len(owner)), unpacked, stored + xy.nbytes)
-        columns += [pa.array(values[at], from_pandas=True) for values in (y, x)]
-        if lines:
-            kind = from_texts([WAYPOINT, TRACK]).take(is_line[at])
-            columns += [kind, pa.array(owner[at].astype(np.int64) + first), pa.array(segment[at])]
-        yield checked_chunk(pa.RecordBatch.from_arrays(columns, schema=schema), (owner[at] + first).tolist())
+        check_row_bytes(source.name, min(at.stop, len(owner)), unpacked, rows.nbytes + xy.nbytes)
+        batch = pa.record_batch([*columns, *(values[at] for values in own)], schema=source.schema)
+        yield checked_chunk(batch, (owner[at] + first).tolist())
+
+
+def longest(cells: pa.Array) -> int:
+    """The bytes in the longest text."""
+    return int(pc.max(pc.binary_length(cells)).as_py() or 0)
 
 
 def _longest_row(rows: pa.RecordBatch) -> int:
     """About the bytes in the longest row."""
     texts = [column for column in rows.columns if is_text(column.type) or column.type == pa.binary()]
-    return int(rows.nbytes // max(len(rows), 1) + sum(pc.max(pc.binary_length(text)).as_py() or 0 for text in texts))
+    return int(1 + rows.nbytes // max(len(rows), 1) + sum(map(longest, texts)))
 
 
 class Features:
@@ -143,32 +123,24 @@ class Features:
     """
 
     def __init__(self, target: Target, batches: Iterable[pa.RecordBatch], *, one_type: bool = False) -> None:
-        assert target.geometry is not None
-        self.geometry = geometry = target.geometry
-        self._one_type = one_type
+        self.geometry, self._one_type = geometry_of(target), one_type
         self.lost: set[str] = set()  # columns that change along a line, of which only the first value is written
-        self._attributes = [
-            n for n in target.schema.names if n not in (geometry.lat, geometry.lon, *geometry.structure)
-        ]
-        rest = (batch for batch in batches if batch.num_rows)
-        first = next(rest, None)
-        self._batches = chain([] if first is None else [first], rest)
-        self.kinds = set() if first is None else self._kinds(first)
-        if not self.kinds:
-            self._attributes = [name for name in target.schema.names if name not in (geometry.lat, geometry.lon)]
+        self.kinds: set[str] = set()  # of the features of several rows that the first batch makes
+        first = list(islice(rest := filter(len, batches), 1))
+        self._batches = chain(first, rest)
+        names = [name for name in target.schema.names if name not in (self.geometry.lat, self.geometry.lon)]
+        self._attributes = [name for name in names if name not in self.geometry.structure]
+        for rows in first if self.geometry.track else ():
+            if not (starts := self._starts(rows)).all() and not self._varying(rows, starts):
+                placed = ~np.isnan(to_floats(rows[self.geometry.lat]))
+                kinds = {"line" if line else "points" for line in np.unique(self._is_line(rows)[placed])}
+                self.kinds = set() if one_type and len(kinds) > 1 else kinds
+        self._attributes = self._attributes if self.kinds else names
         shape = pa.field(unique_name("geometry", self._attributes), pa.binary())
         self.schema = pa.schema([*map(target.schema.field, self._attributes), shape])
 
-    def _kinds(self, rows: pa.RecordBatch) -> set[str]:
-        """What features of several rows the first batch makes; nothing if every row is to be a point."""
-        if not self.geometry.track:
-            return set()
-        starts = self._starts(rows)
-        if starts.all() or any((_changes(rows[name]) & ~starts).any() for name in self._attributes):
-            return set()
-        placed = ~np.isnan(to_floats(rows[self.geometry.lat]))
-        kinds = {"line" if line else "points" for line in np.unique(self._is_line(rows)[placed])}
-        return set() if self._one_type and len(kinds) > 1 else kinds
+    def _varying(self, rows: pa.RecordBatch, starts: NDArray[np.bool_]) -> set[str]:
+        return {name for name in self._attributes if (_changes(rows[name]) & ~starts).any()}
 
     def _starts(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
         starts = _changes(rows[self.geometry.track]) | ~to_flags(rows[self.geometry.track].is_valid())
@@ -177,7 +149,7 @@ class Features:
     def _is_line(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
         if self.geometry.kind is None:
             return np.ones(len(rows), np.bool_)
-        return to_flags(pc.is_in(plain(rows[self.geometry.kind]), from_texts(["track", "route"])))
+        return to_flags(pc.is_in(plain(rows[self.geometry.kind]), from_texts([TRACK, ROUTE])))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         if not self.kinds:
@@ -196,13 +168,12 @@ class Features:
 
     def _joined(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         starts = self._starts(rows)
-        self.lost |= {name for name in self._attributes if (_changes(rows[name]) & ~starts).any()}
+        self.lost |= self._varying(rows, starts)
         breaks = _changes(rows[self.geometry.segment]) if self.geometry.segment else starts
         xy = np.column_stack([to_floats(rows[self.geometry.lon]), to_floats(rows[self.geometry.lat])])
         firsts, is_line = np.flatnonzero(starts), self._is_line(rows)
-        shapes = [
-            _wkb(xy[a:b], breaks[a:b], is_line[a], self._one_type) for a, b in pairwise([*firsts.tolist(), len(rows)])
-        ]
+        spans = pairwise([*firsts.tolist(), len(rows)])
+        shapes = [shapely.to_wkb(_shape(xy[a:b], breaks[a:b], is_line[a], self._one_type)) for a, b in spans]
         columns = [rows[name].take(firsts) for name in self._attributes]
         return pa.RecordBatch.from_arrays([*columns, pa.array(shapes, pa.binary())], schema=self.schema)
 
@@ -224,14 +195,12 @@ def _point_wkb(x: NDArray[np.float64], y: NDArray[np.float64]) -> pa.Array:
     return pc.binary_join_element_wise(start, *doubles, b"")
 
 
-def _wkb(xy: NDArray[np.float64], breaks: NDArray[np.bool_], is_line: bool, multi: bool) -> bytes | None:
+def _shape(xy: NDArray[np.float64], breaks: NDArray[np.bool_], is_line: bool, multi: bool) -> Any:
     placed = ~np.isnan(xy).any(axis=1)
     if not placed.any():
         return None
     if not is_line:
-        return bytes(
-            (shapely.Point(xy[placed][0]) if placed.sum() == 1 and not multi else shapely.MultiPoint(xy[placed])).wkb
-        )
-    parts: Sequence[Any] = np.split(xy[placed], np.flatnonzero(np.diff(np.cumsum(breaks)[placed])) + 1)
+        return shapely.Point(xy[placed][0]) if placed.sum() == 1 and not multi else shapely.MultiPoint(xy[placed])
+    parts = np.split(xy[placed], np.flatnonzero(np.diff(np.cumsum(breaks)[placed])) + 1)
     lines = [shapely.LineString(part if len(part) > 1 else part.repeat(2, axis=0)) for part in parts]
-    return bytes((lines[0] if len(lines) == 1 else shapely.MultiLineString(lines)).wkb)
+    return lines[0] if len(lines) == 1 else shapely.MultiLineString(lines)

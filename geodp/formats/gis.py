@@ -6,22 +6,21 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from geodp.errors import DataError, GeodpError, UsageError, import_extra
 from geodp.formats import limits
 from geodp.formats.cells import cell_text, plain
-from geodp.formats.features import stated_crs
-from geodp.formats.geometry import Features, only_points, vertex_source
-from geodp.formats.model import ReadOptions, Source, Target, unique_name
+from geodp.formats.features import WGS84, stated_crs
+from geodp.formats.geometry import Features, longest, only_points, read_vertices
+from geodp.formats.model import Source, Target, told_apart, unique_name
 from geodp.formats.streams import open_output, peek
 from geodp.formats.tracks import POLYGON
-from geodp.formats.zips import file_path, open_zip, read_member, seekable
+from geodp.formats.zips import ZIP, file_path, open_zip, read_member, seekable
 
 _SQLITE, _SHAPEFILE = b"SQLite format 3\0", b"\0\0\x27\x0a"  # how such files start
 _DBF_TEXT, _DBF_COLUMNS = 254, 255  # bytes, columns
@@ -48,31 +47,39 @@ def _damaged(name: str) -> DataError:
     return DataError(f"{name} is cut short, damaged or not what its name says. Copy or export it again.")
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
-    pyogrio = _pyogrio()
-    if peek(stream).startswith(_SQLITE):  # a GeoPackage is always UTF-8
-        options = replace(options, encoding=None)
-    data = _dataset(stream, name)
+def read(stream: BinaryIO, source: Source) -> None:
+    pyogrio, name = _pyogrio(), source.name
+    encoding = None if peek(stream).startswith(_SQLITE) else source.options.encoding  # a GeoPackage is always UTF-8
+    data = dataset(stream, name)
     with _gdal(_damaged(name)):
         layers = dict(pyogrio.list_layers(data).tolist())
-        layer = _choose_layer(layers, name, options.layer)
-        info = pyogrio.read_info(data, layer=layer)
-    kind = info["geometry_type"]
+        layer = _choose_layer(layers, name, source.options.layer)
+        opened = partial(pyogrio.open_arrow, data, layer=layer, encoding=encoding, batch_size=16_384, use_pyarrow=True)
+        with opened() as (meta, reader):
+            fields = [field for field in reader.schema if field.name in meta["fields"]]
+    source.schema = pa.schema(zip(told_apart([f.name for f in fields]), [f.type for f in fields], strict=True))
+
+    def parts(columns: list[str] | None = None) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
+        with ExitStack() as stack:
+            with _gdal(_damaged(name)):
+                _, reader = stack.enter_context(opened(columns=columns))
+            while True:
+                with _gdal(_damaged(name)):
+                    batch = next(reader, None)
+                if batch is None:
+                    return
+                shapes = meta["geometry_name"] or "wkb_geometry"
+                yield batch.drop_columns(shapes), plain(batch[shapes])
+
+    kind = meta["geometry_type"]
     if "Polygon" in kind or "Surface" in kind:
         raise DataError(f"{name}: {POLYGON}.")
-    lines = not kind.startswith("Point")
-    if kind == "Unknown":
-        lines = not all(only_points(shapes, name) for _, shapes in _parts(data, name, layer, options, columns=[]))
-    with _gdal(_damaged(name)), _open(data, layer, options) as (meta, reader):
-        schema = _attributes(reader.schema, meta)
-    parts = _parts(data, name, layer, options)
-    source = vertex_source(name, options, schema, parts, stated_crs(info["crs"], name), lines)
-    if len(layers) > 1:
-        source.omitted.add("other layers")
-    return source
+    are_points = all(only_points(wkb, name) for _, wkb in parts([])) if kind == "Unknown" else kind.startswith("Point")
+    read_vertices(source, parts(), stated_crs(meta["crs"], name), lines=not are_points)
+    source.omitted.update(["other layers"] if len(layers) > 1 else [])
 
 
-def _dataset(stream: BinaryIO, name: str) -> str | bytes:
+def dataset(stream: BinaryIO, name: str) -> str | bytes:
     """A path or bytes for GDAL, once the content is known to be ours: GDAL would open anything, addresses too."""
     head, path = peek(stream), file_path(stream)
     if head.startswith(_SHAPEFILE):
@@ -80,7 +87,7 @@ def _dataset(stream: BinaryIO, name: str) -> str | bytes:
             raise DataError(f"{name}: a Shapefile is several files. Give the path of its .shp, or a zip of them all.")
         _check_shapefile(path, name)
         return str(path.absolute())
-    if head.startswith(b"PK\3\4"):
+    if head.startswith(ZIP):
         return _shapefile_zip(stream, name)
     if not head.startswith(_SQLITE):
         raise _damaged(name)
@@ -96,6 +103,9 @@ def _shapefile_zip(stream: BinaryIO, name: str) -> bytes:
         names = [Path(member.filename).name for member in members]
         if sum(member.file_size for member in members) > limits.MAX_IN_MEMORY or len(set(names)) < len(names):
             raise DataError(f"{name} is too large, or holds too many folders, to read as a zip. Unpack it first.")
+        shapes = [read_member(archive, m, name) for m in members if m.filename.lower().endswith(".shp")]
+        if not shapes or not all(peek(shp).startswith(_SHAPEFILE) for shp in shapes):
+            raise _damaged(name)
         for member, part in zip(members, names, strict=True):
             parts.writestr(part, read_member(archive, member, name).read())
     return bare.getvalue()
@@ -127,109 +137,69 @@ def _choose_layer(layers: dict[str, str | None], name: str, asked: str | None) -
     raise UsageError(f"{name} {cause}. Pass --layer with one of: {', '.join(spatial)}.")
 
 
-def _open(data: str | bytes, layer: str, options: ReadOptions, columns: list[str] | None = None) -> Any:
-    return _pyogrio().open_arrow(
-        data, layer=layer, encoding=options.encoding, columns=columns, batch_size=16_384, use_pyarrow=True
-    )
-
-
-def _attributes(schema: pa.Schema, meta: dict[str, Any]) -> pa.Schema:
-    return pa.schema([(field.name, field.type) for field in schema if field.name in meta["fields"]])
-
-
-def _parts(
-    data: str | bytes, name: str, layer: str, options: ReadOptions, columns: list[str] | None = None
-) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
-    with ExitStack() as stack:
-        with _gdal(_damaged(name)):
-            meta, reader = stack.enter_context(_open(data, layer, options, columns))
-        schema = _attributes(reader.schema, meta)
-        while True:
-            with _gdal(_damaged(name)):
-                batch = next(reader, None)
-            if batch is None:
-                return
-            yield batch.select(schema.names), plain(batch[meta["geometry_name"] or "wkb_geometry"])
-
-
 def _is_simple(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.bool_(), pa.date32(), pa.float32(), pa.float64()) or (
         pa.types.is_integer(kind) and kind != pa.uint64()
     )
 
 
-def _write(
-    path: Any, features: Features, schema: pa.Schema, check: Callable[[pa.RecordBatch], None], **options: Any
-) -> None:
+def _write(output: Any, features: Features, schema: pa.Schema, most_text: int | None = None, **options: Any) -> None:
     """Write the features under `schema`, in which a column that GDAL cannot hold as it is has become text."""
     raised: list[BaseException] = []
 
+    def held(rows: pa.RecordBatch) -> Iterator[pa.Array]:
+        for name, column, kind in zip(rows.schema.names, rows.columns, schema.types, strict=True):
+            column = column if column.type == kind else cell_text(column)
+            if most_text and kind == pa.string() and longest(column) > most_text:
+                raise DataError(f'"{name}" has text over the {most_text} bytes that a Shapefile holds. Write a .gpkg.')
+            yield column
+
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            for rows in features:
-                pairs = zip(rows.columns, schema.types, strict=True)
-                columns = [column if column.type == kind else cell_text(column) for column, kind in pairs]
-                check(batch := pa.RecordBatch.from_arrays(columns, schema=schema))
-                yield batch
+            yield from (pa.record_batch(list(held(rows)), schema=schema) for rows in features)
         except BaseException as error:  # it would come back from GDAL as text, without its type
             raised.append(error)
 
     with _gdal(DataError("GDAL could not write the output. Check the free space, or choose another format.")):
         reader = pa.RecordBatchReader.from_batches(schema, batches())
-        crs = features.geometry.crs or "EPSG:4326"
-        _pyogrio().write_arrow(reader, path, geometry_name=schema.names[-1], crs=crs, **options)
+        crs = features.geometry.crs or WGS84
+        _pyogrio().write_arrow(reader, output, geometry_name=schema.names[-1], crs=crs, **options)
     if raised:
         raise raised[0]
 
 
-def _fields(features: Features, holds: Callable[[pa.DataType], bool], longest: int) -> pa.Schema:
-    """Names that differ in more than case and are at most `longest` bytes, and types that the format holds."""
+def _fields(features: Features, holds: Callable[[pa.DataType], bool], most: int) -> pa.Schema:
+    """Names that differ in more than case and are at most `most` bytes, and types that the format holds."""
     names: list[str] = []
     for field in features.schema:
-        stem = field.name.encode()[:longest].decode(errors="ignore")
+        stem = field.name.encode()[:most].decode(errors="ignore")
         if stem != unique_name(stem, names):
-            stem = field.name.encode()[: longest - 4].decode(errors="ignore")
+            stem = field.name.encode()[: most - 4].decode(errors="ignore")
         names.append(unique_name(stem, names))
     kinds = [kind if holds(kind) else pa.string() for kind in features.schema.types[:-1]]
     return pa.schema(zip(names, [*kinds, pa.binary()], strict=True))
 
 
-def write_geopackage(path: Path | str, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
+def write_geopackage(path: Path, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
     features = Features(target, batches)
     schema = _fields(features, lambda kind: _is_simple(kind) or pa.types.is_timestamp(kind) or kind == pa.binary(), 999)
-    in_memory = io.BytesIO() if str(path) == "-" or str(path).lower().endswith(".gz") else None
+    in_memory = io.BytesIO() if path.suffix.lower() == ".gz" else None
     own = {"FID": unique_name("fid", schema.names), "GEOMETRY_NAME": schema.names[-1]}
-    _write(
-        in_memory or Path(path).absolute(),
-        features,
-        schema,
-        lambda batch: None,
-        driver="GPKG",
-        layer="reports",
-        geometry_type="Unknown" if features.kinds else "Point",
-        layer_options=own,
-    )
+    kind = "Unknown" if features.kinds else "Point"
+    _write(in_memory or path, features, schema, driver="GPKG", layer="reports", geometry_type=kind, layer_options=own)
     if in_memory:
         with open_output(path) as stream:
             stream.write(in_memory.getbuffer())
     return features.lost
 
 
-def write_shapefile(path: Path | str, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
-    if not str(path).lower().endswith((".shp", ".shz", ".shp.zip")):
+def write_shapefile(path: Path, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
+    if not path.name.lower().endswith((".shp", ".shz", ".shp.zip")):
         raise UsageError("a Shapefile is several files. End the output's name in .shp, or in .shp.zip for one zip.")
     features = Features(target, batches, one_type=True)
     schema = _fields(features, _is_simple, limits.DBF_NAME)
     if len(schema) - 1 > _DBF_COLUMNS:
         raise DataError(f"a Shapefile holds at most {_DBF_COLUMNS} columns. Write a .gpkg instead.")
-
-    def check(batch: pa.RecordBatch) -> None:
-        for name, column in zip(features.schema.names, batch.columns, strict=True):
-            if column.type == pa.string() and (pc.max(pc.binary_length(column)).as_py() or 0) > _DBF_TEXT:
-                raise DataError(f'"{name}" has text over the {_DBF_TEXT} bytes that a Shapefile holds. Write a .gpkg.')
-
     kind = "MultiLineString" if "line" in features.kinds else "MultiPoint" if features.kinds else "Point"
-    _write(
-        Path(path).absolute(), features, schema, check, driver="ESRI Shapefile", geometry_type=kind, encoding="UTF-8"
-    )
+    _write(path, features, schema, _DBF_TEXT, driver="ESRI Shapefile", geometry_type=kind, encoding="UTF-8")
     return features.lost

@@ -1,16 +1,15 @@
 """Google location history: Records.json, semantic history, Timeline Edits.json and the phones' exports. Read only."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from geodp.errors import NoPositionsError
-from geodp.formats.encoding import Text
 from geodp.formats.jsonwalk import JsonWalk
-from geodp.formats.model import ReadOptions, Source
-from geodp.formats.streams import peek
+from geodp.formats.model import Source
+from geodp.formats.streams import Text, peek
 from geodp.formats.tracks import TRACK, WAYPOINT, Row, Time, TrackLog, to_number
 
 END, MODE, PLACE = "end_time", "mode", "place"
@@ -31,17 +30,15 @@ _READ |= {"timestamp", "timestampMs", "startTime", "endTime", "rawSignal", *_EDI
 _Sighting = tuple[object, str, Time]
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read raw fixes as one track, each journey or path as a track, and each visit as a waypoint with its end."""
-    log, extras = TrackLog(name, options), []
+    log, extras = TrackLog(source), []
     if b'"locations"' not in peek(stream)[:100]:  # Records.json has neither visits nor journeys
         extras = [pa.field(END, pa.timestamp("ms", "UTC")), pa.field(MODE, pa.string())]
-        extras += [pa.field(PLACE, pa.string())] * options.places
-    source = log.source(
-        "google", _rows(JsonWalk(Text(stream, name, options.encoding or "utf-8")), log, len(extras)), extras
-    )
+        extras += [pa.field(PLACE, pa.string())] * source.options.places
+    walk = JsonWalk(Text(stream, source.name, source.options.encoding or "utf-8"))
+    log.fill(_rows(walk, log, len(extras)), extras)
     source.with_position = (END,) if extras else ()
-    return source
 
 
 def _rows(walk: JsonWalk, log: TrackLog, extras: int) -> Iterator[Row | None]:
@@ -50,19 +47,18 @@ def _rows(walk: JsonWalk, log: TrackLog, extras: int) -> Iterator[Row | None]:
         if section in _READERS and walk.peek() == "[":
             known = True
             log.end_track()
-            yield from _section(walk, log, _READERS[section], extras)
+            yield from _section(walk, log, section, extras)
         elif section == "userLocationProfile":
             log.note(profile := {section: walk.value()})
             for place in _children(_child(profile, section), "frequentPlaces") if extras > 2 else ():
                 if label := _word(place.get("label"), _LABEL, 1):
-                    yield log.point(
-                        walk.line, WAYPOINT, *_degrees(place.get("placeLocation")), None, None, None, None, label
-                    )
+                    lat, lon = _degrees(place.get("placeLocation"))
+                    yield log.point(walk.line, WAYPOINT, lat, lon, None, None, None, None, label)
         else:
-            log.omitted.add("other sections")
+            log.source.omitted.add("other sections")
             walk.skip()
     if not known:
-        raise NoPositionsError(f"{log.name}: this is not a Google location history. Name its format with --format.")
+        raise NoPositionsError(f"{walk.name}: this is not a Google location history. Name its format with --format.")
 
 
 def _sections(walk: JsonWalk) -> Iterator[str]:
@@ -70,21 +66,19 @@ def _sections(walk: JsonWalk) -> Iterator[str]:
         yield from walk.members() if first == "{" else ["semanticSegments"]  # iOS exports the bare list
 
 
-def _section(
-    walk: JsonWalk, log: TrackLog, reader: Callable[[dict[str, Any], TrackLog], list[_Sighting]], extras: int
-) -> Iterator[Row | None]:
+def _section(walk: JsonWalk, log: TrackLog, section: str, extras: int) -> Iterator[Row | None]:
     previous, was_segment = None, False
     for line, entry in walk.items():
         if not isinstance(entry, dict):
-            log.reject(line, "this entry is not a JSON object. Repair it")
+            log.source.reject(line, "this entry is not a JSON object. Repair it")
             continue
         if entry.keys() != previous:
             log.note(previous := entry.keys(), _READ)
         if was_segment:  # a raw fix that follows a journey is no part of it
             log.end_track()
         was_segment = not _EDITS.isdisjoint(entry)
-        found = [(_degrees(position), kind, time) for position, kind, time in reader(entry, log)]
-        height = _height(entry) if log.options.elevation else None
+        found = [(_degrees(position), kind, time) for position, kind, time in _READERS[section](entry, log)]
+        height = _height(entry) if log.keeps_heights else None
         for position, kind, time in [one for one in found if one[0] != (None, None)] or [((None, None), TRACK, None)]:
             more = _details(entry, kind, log)[:extras] if extras else ()
             yield log.point(line, kind, *position, time, height, *more)
@@ -95,11 +89,11 @@ def _details(entry: dict[str, Any], kind: str, log: TrackLog) -> tuple[Time, str
     entry = next((_child(entry, key) for key in _EDITS if key in entry), entry)
     segment = _child(entry, "segment") or entry
     if kind == TRACK:
-        mode = _child(_child(segment, "activity"), "topCandidate").get("type")
+        mode = _child(segment, "activity", "topCandidate").get("type")
         return None, _word(mode or _child(entry, "activitySegment").get("activityType"), _MODES), None
     visit = _child(entry, "placeVisit")
     end = _time(_child(visit, "duration"), "endTimestamp", log) if visit else log.time(entry.get("endTime"))
-    place = _child(visit, "location") or _child(_child(segment, "visit"), "topCandidate")
+    place = _child(visit, "location") or _child(segment, "visit", "topCandidate")
     return end, None, _word(place.get("semanticType"), _LABEL, 1)
 
 
@@ -139,7 +133,7 @@ def _semantic_segment(entry: dict[str, Any], log: TrackLog) -> list[_Sighting]:
     start, end = log.time(entry.get("startTime")), log.time(entry.get("endTime"))
     activity = _child(entry, "activity")
     sightings: list[_Sighting] = [
-        (_child(_child(entry, "visit"), "topCandidate").get("placeLocation"), WAYPOINT, start),
+        (_child(entry, "visit", "topCandidate").get("placeLocation"), WAYPOINT, start),
         (activity.get("start"), TRACK, start),
         *((step.get("point"), TRACK, _step_time(step, start, log)) for step in _children(entry, "timelinePath")),
         (activity.get("end"), TRACK, end),
@@ -153,7 +147,7 @@ def _timeline_edit(entry: dict[str, Any], log: TrackLog) -> list[_Sighting]:
         segment = _child(edit, "segment")
         log.note(segment)
         return _semantic_segment({**edit, "segment": None, **segment}, log)
-    return _raw_signal(_child(_child(entry, "rawSignal"), "signal"), log)
+    return _raw_signal(_child(entry, "rawSignal", "signal"), log)
 
 
 _READERS = {
@@ -187,7 +181,7 @@ def _from_e7(value: object) -> object:
 
 def _height(entry: dict[str, Any]) -> object:
     """The height of an entry that is a single fix. Journeys and visits have none."""
-    fix = _child(_child(_child(entry, "rawSignal"), "signal") or entry, "position") or entry
+    fix = _child(_child(entry, "rawSignal", "signal") or entry, "position") or entry
     return fix.get("altitude", fix.get("altitudeMeters"))
 
 
@@ -201,9 +195,10 @@ def _step_time(step: dict[str, Any], start: int | None, log: TrackLog) -> int | 
     return log.epoch(step.get("durationMinutesOffsetFromStartTime"), 60_000, start)
 
 
-def _child(entry: dict[str, Any], key: str) -> dict[str, Any]:
-    value = entry.get(key)
-    return value if isinstance(value, dict) else {}
+def _child(entry: dict[str, Any], *keys: str) -> dict[str, Any]:
+    for key in keys:
+        entry = value if isinstance(value := entry.get(key), dict) else {}
+    return entry
 
 
 def _children(entry: dict[str, Any], key: str) -> list[dict[str, Any]]:

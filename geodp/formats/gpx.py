@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from geodp.formats.cells import cell_text
 from geodp.formats.features import Vertex, property_names, vertices, xml_text
-from geodp.formats.model import ReadOptions, Source, Target
-from geodp.formats.streams import peek
+from geodp.formats.model import Source, Target
 from geodp.formats.tracks import (
     NUMBERS,
     RADIUS,
@@ -23,9 +22,8 @@ from geodp.formats.tracks import (
     TrackLog,
     bounded_numbers,
     known_sport,
-    numbers_in,
 )
-from geodp.formats.xmlwalk import walk_xml
+from geodp.formats.xmlwalk import numbers_in, walk_xml
 
 IN_EXTENSIONS = "points inside extensions, such as gpxx:rpt"
 
@@ -54,18 +52,16 @@ _ENDS = {WAYPOINT: "", ROUTE: "</rte>\n", TRACK: "</trkseg>\n</trk>\n"}
 _STRAVA_SPORTS = {"1": "cycling", "4": "hiking", "9": "running", "10": "walking"}  # in its older exports
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read waypoints, routes and tracks, with their times, sensor readings and sport."""
-    log = TrackLog(name, options, numbers=numbers_in(peek(stream)))
-    return log.source("gpx", _rows(stream, log), sport=True)
+    log = TrackLog(source, numbers_in(stream))
+    log.fill(_rows(stream, log), sport=True)
 
 
 def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
     seen: set[str] = set()
     layout, tags = None, []  # the fields of the last point, and the tag among them for each number
-    for tag, parents, attributes, outer, line, text, fields in walk_xml(
-        stream, log.name, log.options.encoding, "gpx", _KINDS
-    ):
+    for tag, parents, attributes, outer, line, text, fields in walk_xml(stream, log.source, "gpx", _KINDS):
         if tag in _KINDS and "extensions" not in parents:
             if fields.keys() != layout:
                 seen.update(layout := fields.keys())
@@ -73,7 +69,7 @@ def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
             lat, lon, time = attributes.get("lat"), attributes.get("lon"), log.time(fields.get("time"))
             yield log.point(line, _KINDS[tag], lat, lon, time, fields.get("ele"), *map(fields.get, tags))
         elif tag in _KINDS or "lat" in attributes:
-            log.skipped[IN_EXTENSIONS] += 1
+            log.source.skipped[IN_EXTENSIONS] += 1
         elif tag == "trkseg":
             log.end_segment()
         elif tag in ("trk", "rte"):

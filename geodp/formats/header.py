@@ -10,8 +10,12 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from geodp.formats.model import told_apart
+
 Row = Sequence[str]
-SAMPLE_ROWS = 300
+SplitRow = tuple[int, list[str], str | None]  # the lines that a row takes up, its cells, and why it cannot be read
+SEPARATORS = "\t;|,"  # the first wins a tie
+SAMPLE_ROWS, SAMPLE_LINES = 300, 500  # that tell the layout, and the separator
 _KIND_CELLS = 40  # the last different ones in the sample, which tell what a column holds
 SPELLING = b"geodp:spelling"  # field metadata: the name as the file has it, where that is padded or empty
 TITLES, COMMENTS, REPEATS, TOTALS = "title lines", "comment lines", "repeated header lines", "lines of totals"
@@ -51,6 +55,17 @@ class TableLayout:
 def split_line(line: str, separator: str) -> list[str]:
     """The cells of a line without quotes. A run of spaces is one separator."""
     return re.split(" +", line.strip(" \r\n")) if separator == " " else line.rstrip("\r\n").split(separator)
+
+
+def plain_separator(lines: Sequence[str]) -> str | None:
+    """The only separator in the first lines, if the first line is names."""
+    marks = list(filter("".join(lines := lines[:SAMPLE_LINES]).__contains__, SEPARATORS))
+    length = lines[-1].count(marks[0]) + 1 if len(marks) == 1 else 0
+    return marks[0] if length > 1 and is_names(lines[0].split(marks[0]), length) else None
+
+
+def is_names(row: Row, length: int) -> bool:
+    return filled(row) <= length and sum(map(is_word, row)) >= 2 and not any(map(is_precise, row))
 
 
 def is_precise(cell: str) -> bool:
@@ -203,17 +218,13 @@ def _could_be_data(row: Row, length: int) -> bool:
     return (whole or sum(map(is_precise, row)) >= 2) and not is_comment(row, length)
 
 
-def _schema(names: Row, used: Sequence[int]) -> pa.Schema:
-    spelled = {tidy(name) for name in names}
-    fields: dict[str, pa.Field] = {}
+def _schema(spelt: Row, used: Sequence[int]) -> pa.Schema:
+    own = list(map(tidy, spelt))
+    names, fields = told_apart(own, unnamed="column"), []
     for index in used:
-        own = tidy(names[index])
-        name = own or f"column_{index + 1}"
-        while name in fields or (name != own and name in spelled):
-            name = f"{name}_{index + 1}"
-        respell = name != names[index] and (name == own or not own)
-        fields[name] = pa.field(name, pa.string(), metadata={SPELLING: names[index]} if respell else None)
-    return pa.schema(fields.values())
+        respell = names[index] != spelt[index] and own[index] in (names[index], "")
+        fields.append(pa.field(names[index], pa.string(), metadata={SPELLING: spelt[index]} if respell else None))
+    return pa.schema(fields)
 
 
 def spelling(column: pa.Field) -> str:

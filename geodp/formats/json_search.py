@@ -13,11 +13,12 @@ from typing import Any
 
 from geodp.errors import NoPositionsError, UsageError, shown_path
 from geodp.formats.jsonwalk import Item, JsonWalk
-from geodp.formats.tracks import NO_POSITION, TrackLog
+from geodp.formats.model import Source
+from geodp.formats.records import Keys
+from geodp.formats.tracks import NO_POSITION
 
 AROUND = "the members around the records"
 
-_Path = tuple[str, ...]
 _MAX_HELD = 1000  # records without a position that wait for one to show that their array is the right one
 _MAX_NAMES = 1000  # arrays that are remembered
 _MAX_LISTED = 20  # arrays in a message
@@ -70,18 +71,19 @@ def _is_pair(value: Any) -> bool:
 class RecordSearch:
     """Gives the items of the array named `layer`, or else of the only array whose items hold positions."""
 
-    def __init__(self, log: TrackLog, layer: str | None) -> None:
-        self.log, self.asked, self.layer = log, layer, layer
+    def __init__(self, source: Source, layer: str | None) -> None:
+        self.source, self.asked, self.layer = source, layer, layer
         self.passed: Counter[str] = Counter()  # the objects that were not given, by their array's name
         self.rivals: dict[str, None] = {}  # the other arrays with positions
-        self.path: _Path | None = None  # of the array, once it is found
+        self.path: Keys | None = None  # of the array, once it is found
         self.trips = 0  # so far: arrays of timed records that each lie inside an item of their own
         self.ids: dict[str, Any] = {}  # of the items around the array that is being read
         self._keys: set[str] = set()  # met on the way
-        self._crs_members: dict[_Path, Any] = {}
+        self._crs_members: dict[Keys, Any] = {}
 
     def restart(self) -> None:
         """Get ready for the same document again."""
+        self.source.skipped.clear()
         self.passed.clear()
         self.path, self.layer, self.trips = None, self.asked, 0
 
@@ -89,7 +91,7 @@ class RecordSearch:
         """The "crs" member beside the array, where GeoJSON has it, as far as the document has been read."""
         return self._crs_members.get((self.path or ())[:-1])
 
-    def within(self, node: Any, line: int, path: _Path = (), ids: dict[str, Any] | None = None) -> Iterator[Item]:
+    def within(self, node: Any, line: int, path: Keys = (), ids: dict[str, Any] | None = None) -> Iterator[Item]:
         """Search a value, or the one that a `JsonWalk` stands before. `ids` is None outside all items."""
         walk = node if type(node) is JsonWalk else None
         opening = walk.peek() if walk else "[" if type(node) is list else "{" if type(node) is dict else ""
@@ -110,23 +112,23 @@ class RecordSearch:
 
     def check(self) -> None:
         """Once the whole document is searched, refuse it unless exactly one array was meant."""
-        name = self.log.name
+        name = self.source.name
         if self.rivals:
             names = _listed([self.layer or "", *self.rivals])
             raise UsageError(f"{name} has several arrays with positions: {names}. Choose one with --layer.")
         if self.path is not None:
-            self.log.omitted.update(
+            self.source.omitted.update(
                 "bounds" if key == "bbox" else AROUND for key in self._keys - {*self.path, "type", "crs"}
             )
             return
         arrays = f"Its arrays of objects are {_listed(self.passed)}" if self.passed else "It has no array of objects"
-        if self.log.options.layer:
+        if self.source.options.layer:
             raise UsageError(f'{name} has no array "{shown_path(self.asked)}". {arrays}.')
         raise NoPositionsError(
             f"{name}: no records with a position were found. {arrays}. If one has them, name it with --layer."
         )
 
-    def _in_array(self, items: Iterator[Item], path: _Path, ids: dict[str, Any] | None) -> Iterator[Item]:
+    def _in_array(self, items: Iterator[Item], path: Keys, ids: dict[str, Any] | None) -> Iterator[Item]:
         name = ".".join(path)
         held: list[Item] = []
         for line, item in items:
@@ -139,7 +141,7 @@ class RecordSearch:
                         self.check()
                     continue
                 if lost := self.passed.pop(name, 0) - len(held):
-                    self.log.skipped[NO_POSITION] += lost
+                    self.source.skipped[NO_POSITION] += lost
                 is_trip = (bool(ids) or (ids is not None and len(path) > 1)) and _is_timed(item)
                 self.trips += is_trip if self.path is None else self.trips > 0
                 self.layer, self.path, self.ids = name, path, ids or {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from geodp.errors import DataError
 from geodp.formats import limits
-from geodp.formats.encoding import Text
+from geodp.formats.streams import Text
 
 Item = tuple[int, Any]  # the line on which a value starts, and the value
 

@@ -6,30 +6,18 @@ import zipfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import cycle, islice, repeat
-from typing import IO, BinaryIO
+from functools import partial
+from itertools import chain, cycle, islice, repeat
+from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
 
 from geodp.errors import DataError
 from geodp.formats.cells import cell_text, fixed_text
 from geodp.formats.features import MAX_FEATURE_POINTS, Feature, Vertex, features, property_names, xml_text
-from geodp.formats.model import ReadOptions, Source, Target
-from geodp.formats.streams import peek
-from geodp.formats.tracks import (
-    ELEVATION,
-    NUMBERS,
-    POLYGON,
-    RADIUS,
-    TRACK,
-    WAYPOINT,
-    Row,
-    TrackLog,
-    numbers_in,
-    reading,
-)
-from geodp.formats.xmlwalk import Element, walk_xml
+from geodp.formats.model import Source, Target
+from geodp.formats.tracks import ELEVATION, NUMBERS, POLYGON, RADIUS, TRACK, WAYPOINT, Row, TrackLog, reading
+from geodp.formats.xmlwalk import Element, numbers_in, walk_xml
 from geodp.formats.zips import open_zip, read_member
 
 # A track lists its times before its positions and its sensors after them, so a placemark waits until it closes.
@@ -52,43 +40,32 @@ _HEAD = """<?xml version="1.0" encoding="UTF-8"?>
 <Document>
 """
 _TIME = -1  # a vertex's cells are its columns, then its time
+_lists: Any = partial(defaultdict, partial(array, "d"))  # a geometry's values by name: compact, with NaN for none
 
 
-@dataclass
-class _Part:
-    """One geometry of a placemark, as compact arrays with NaN for what is missing."""
-
-    kind: str = TRACK
-    line: int = 0
-    lists: defaultdict[str, "array[float]"] = field(default_factory=lambda: defaultdict(lambda: array("d")))
-
-    def __len__(self) -> int:
-        return len(self.lists["lat"])
-
-
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read each point as a waypoint, and the lines or tracks of a placemark as the segments of one track."""
-    if options.format != "kmz":
-        log = TrackLog(name, options, numbers=numbers_in(peek(stream)))
-        return log.source("kml", _document_rows(stream, log))
-    archive = open_zip(stream, name)
-    files = [file for file in archive.infolist() if not file.filename.endswith("/")]
-    # All of them, since the first often only links to the others.
-    documents = [file for file in files if file.filename.lower().endswith(".kml") and "__MACOSX/" not in file.filename]
-    if not documents:
-        raise DataError(f"{name} holds no KML file. Export it again, or unpack it and give a file from it.")
-    log = TrackLog(name, options, numbers=numbers_in(peek(read_member(archive, documents[0], name))))
-    if len(documents) < len(files):
-        log.omitted.add("pictures and other packed files")
-    return log.source(
-        "kmz", (row for file in documents for row in _document_rows(read_member(archive, file, name), log))
-    )
+    documents = _unzipped(stream, source) if source.format == "kmz" else iter([stream])
+    if (first := next(documents, None)) is None:
+        raise DataError(f"{source.name} holds no KML file. Export it again, or unpack it and give a file from it.")
+    log = TrackLog(source, numbers_in(first))
+    log.fill(row for document in chain([first], documents) for row in _document_rows(document, log))
+
+
+def _unzipped(stream: BinaryIO, source: Source) -> Iterator[BinaryIO]:
+    """Every document of a KMZ, since the first often only links to the others."""
+    archive = open_zip(stream, source.name)
+    for file in archive.infolist():
+        if file.filename.lower().endswith(".kml") and "__MACOSX/" not in file.filename:
+            yield read_member(archive, file, source.name)
+        elif not file.filename.endswith("/"):
+            source.omitted.add("pictures and other packed files")
 
 
 def _document_rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
     seen: set[str] = set()
     placemark = _Placemark(log)
-    for element in walk_xml(stream, log.name, log.options.encoding, "kml"):
+    for element in walk_xml(stream, log.source, "kml"):
         tag, parents = element[:2]
         seen.add(tag)
         if tag == "Placemark":
@@ -97,18 +74,17 @@ def _document_rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
         elif "Placemark" in parents:
             placemark.take(element)
         elif tag == "TimeStamp" and parents[-1] in ("Folder", "Document"):
-            log.omitted.add("times of folders")
+            log.source.omitted.add("times of folders")
         elif tag in ("Point", "LineString", "Track"):
-            log.skipped["geometries outside a placemark"] += 1
+            log.source.skipped["geometries outside a placemark"] += 1
     log.note(seen)
 
 
 class _Placemark:
     def __init__(self, log: TrackLog) -> None:
-        self.log = log
-        self.parts: list[_Part] = []
-        self.track = _Part()
-        self.values = array("d")
+        self.log, self.source = log, log.source
+        self.parts: list[tuple[str, int, dict[str, array[float]]]] = []  # each geometry's kind, line and vertices
+        self.lists = _lists()  # of the geometry that is open
         self.time: int | None = None
         self.radii: list[str] = []  # one, or one for each vertex
         self.is_above_ground = False  # its heights are not elevations
@@ -118,97 +94,87 @@ class _Placemark:
         tag, parents, attributes, _, line, text, _ = element
         parent = parents[-1]
         if tag == "coord":
-            self._add(self.track, text.replace(",", " ").split(), line)
+            self._add_vertex(text.replace(",", " ").split(), line)
         elif tag == "when" and parent == "Track":
             time = self.log.time(text)
-            self._append(self.track.lists["time"], math.nan if time is None else time, line)
+            self._add("time", math.nan if time is None else time, line)
         elif tag == "value" and parent == "SimpleArrayData":
-            self._append(self.values, reading(text), line)
+            self._add("values", reading(text), line)
         elif tag == "SimpleArrayData":
-            self._end_array(attributes.get("name", ""))
+            values, name = self.lists.pop("values", array("d")), attributes.get("name", "")
+            if (number := _NUMBER_NAMES.get(re.sub("[^a-z]", "", name.lower()))) in self.log.numbers:
+                self.lists[number] = values
+            else:
+                self.source.omitted.add("extended data")
         elif tag == "Track":
-            self._end_track(line)
+            self._end_part(TRACK, line)
         elif tag == "coordinates" and parent in ("Point", "LineString"):
-            self.parts.append(_Part(WAYPOINT if parent == "Point" else TRACK, line))
             for position in _TUPLE.finditer(text):
                 for numbers in _positions(position[0]):
-                    self._add(self.parts[-1], numbers, line)
+                    self._add_vertex(numbers, line)
+            self._end_part(WAYPOINT if parent == "Point" else TRACK, line)
         elif tag == "Polygon" or (tag == "LinearRing" and "Polygon" not in parents):
-            self.log.reject(line, POLYGON, "polygons")
+            self.source.reject(line, POLYGON, "polygons")
             self.size += 1
         elif tag == "Location":
-            self.log.skipped["3D models"] += 1
+            self.source.skipped["3D models"] += 1
             self.size += 1
         elif tag in ("when", "begin") and parents[-2] == "Placemark":
             self.time = self.log.time(text)
         elif tag == "SimpleData" and attributes.get("name") == RADIUS and RADIUS in self.log.numbers:
             self.radii = text.split(maxsplit=MAX_FEATURE_POINTS)
         elif tag in ("Data", "SimpleData"):
-            self.log.omitted.add("extended data")
+            self.source.omitted.add("extended data")
         elif tag == "altitudeMode" and parent not in ("LookAt", "Camera"):
             self.is_above_ground |= text.strip().startswith("relative")
 
     def rows(self) -> Iterator[Row | None]:
         if not self.size:
             yield self.log.point(0, WAYPOINT, None, None, None)
-        radii = cycle(self.radii) if len(self.radii) in (1, sum(map(len, self.parts))) else repeat(None)
-        for part in self.parts:
-            lists = part.lists
+        count = sum(len(lists["lat"]) for _, _, lists in self.parts)
+        radii = cycle(self.radii) if len(self.radii) in (1, count) else repeat(None)
+        for kind, line, lists in self.parts:
             if self.is_above_ground and ELEVATION in lists:
                 del lists[ELEVATION]
-                self.log.omitted.add("heights above the ground")
-            if self.time is not None and part.kind == TRACK and "time" not in lists:
-                self.log.omitted.add("times of whole lines")
+                self.source.omitted.add("heights above the ground")
+            if self.time is not None and kind == TRACK and "time" not in lists:
+                self.source.omitted.add("times of whole lines")
             times = [None if math.isnan(time) else int(time) for time in lists.get("time", ())]
-            columns = [
-                times or repeat(self.time if part.kind == WAYPOINT else None),
-                *(
-                    lists.get(name) or (radii if name == RADIUS else repeat(None))
-                    for name in (ELEVATION, *self.log.numbers)
-                ),
-            ]
-            yield from map(self.log.point, repeat(part.line), repeat(part.kind), lists["lat"], lists["lon"], *columns)
+            stamp = repeat(self.time if kind == WAYPOINT else None)
+            numbers = [lists.get(n) or (radii if n == RADIUS else repeat(None)) for n in (ELEVATION, *self.log.numbers)]
+            for values in zip(lists["lat"], lists["lon"], times or stamp, *numbers, strict=False):
+                yield self.log.point(line, kind, *values)
             self.log.end_segment()
         self.log.end_track()
 
-    def _add(self, part: _Part, numbers: list[str], line: int) -> None:
-        if not numbers:
-            lon = lat = math.nan
-        elif len(numbers) == 1 or len(numbers) > 3:
-            lon = lat = math.inf  # such as decimal commas: rejected with the other invalid positions
-        else:
+    def _add_vertex(self, numbers: list[str], line: int) -> None:
+        if len(numbers) in (2, 3):
             lon, lat = reading(numbers[0]), reading(numbers[1])
-        if self.log.options.elevation:
-            part.lists[ELEVATION].append(reading(numbers[2]) if len(numbers) > 2 else math.nan)
-        elif len(numbers) > 2 and ELEVATION not in self.log.omitted and reading(numbers[2]):
-            self.log.omitted.add(ELEVATION)
-        part.lists["lon"].append(lon)
-        self._append(part.lists["lat"], math.nan if lat in _NO_FIX_LATITUDES and lon in (0, 180) else lat, line)
+        else:  # missing; or with decimal commas, say, and then rejected with the other invalid positions
+            lon = lat = math.inf if numbers else math.nan
+        if self.log.keeps_heights:
+            self.lists[ELEVATION].append(reading(numbers[2]) if len(numbers) > 2 else math.nan)
+        elif len(numbers) > 2 and ELEVATION not in self.source.omitted and reading(numbers[2]):
+            self.source.omitted.add(ELEVATION)
+        self.lists["lon"].append(lon)
+        self._add("lat", math.nan if lat in _NO_FIX_LATITUDES and lon in (0, 180) else lat, line)
 
-    def _append(self, values: "array[float]", value: float, line: int) -> None:
-        values.append(value)
+    def _add(self, name: str, value: float, line: int) -> None:
+        self.lists[name].append(value)
         self.size += 1
         if self.size > MAX_PLACEMARK_VALUES:
             raise DataError(
-                f"{self.log.name}, line {line:,}: a placemark holds over {MAX_PLACEMARK_VALUES:,} positions, times "
+                f"{self.source.at(line)}: a placemark holds over {MAX_PLACEMARK_VALUES:,} positions, times "
                 "and readings. Split it, or export it as GPX."
             )
 
-    def _end_array(self, name: str) -> None:
-        if (number := _NUMBER_NAMES.get(re.sub("[^a-z]", "", name.lower()))) in self.log.numbers:
-            self.track.lists[number] = self.values
-        else:
-            self.log.omitted.add("extended data")
-        self.values = array("d")
-
-    def _end_track(self, line: int) -> None:
+    def _end_part(self, kind: str, line: int) -> None:
         """Keep only the lists that are as long as the positions: nothing says how the others line up."""
-        track, self.track = self.track, _Part()
-        track.line, size = line, len(track)
-        for name in [name for name, values in track.lists.items() if len(values) != size]:
-            self.log.omitted.add(f"{'times' if name == 'time' else 'readings'} that do not match their track")
-            del track.lists[name]
-        self.parts.append(track)
+        lists, size, self.lists = self.lists, len(self.lists["lat"]), _lists()
+        for name in [name for name, values in lists.items() if len(values) != size]:
+            self.source.omitted.add(f"{'times' if name == 'time' else 'readings'} that do not match their track")
+            del lists[name]
+        self.parts.append((kind, line, lists))
 
 
 def _positions(text: str) -> Iterable[list[str]]:

@@ -22,20 +22,6 @@ FREE_UNPACKED = 64 * MIB  # ... beyond this many
 DBF_NAME = 10  # bytes that a Shapefile keeps of a column's name
 
 
-def allowance(packed: int) -> int:
-    """The most that so many packed bytes may unpack to."""
-    return FREE_UNPACKED + MAX_RATIO * packed
-
-
-def check_unpacked(name: str, unpacked: int, packed: int, most: int | None = None) -> None:
-    """Refuse a gzip or zip file that grows more than real data does. `most` is its share, if it lies in a zip."""
-    if unpacked > (allowance(packed) if most is None else most):
-        raise DataError(
-            f"{name} unpacks to more than the limit of {MAX_RATIO} times its size, which real data does not. "
-            "If you trust it, unpack it first."
-        )
-
-
 def check_line(name: str, line: int, size: int) -> None:
     if size > MAX_LINE:
         raise DataError(

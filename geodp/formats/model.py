@@ -1,7 +1,7 @@
 """What every reader gives and every writer takes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, count
 
@@ -70,6 +70,12 @@ class Chunk:
     places: Sequence[int]
     undecoded: Mapping[str, Sequence[int]] = field(default_factory=dict)  # column -> rows in which a byte is spelt out
 
+    def without(self, rows: Collection[int]) -> "Chunk":
+        if not rows:
+            return self
+        keep = [row not in rows for row in range(len(self.rows))]
+        return Chunk(self.rows.filter(keep), list(compress(self.places, keep)))
+
 
 @dataclass
 class Source:
@@ -77,8 +83,8 @@ class Source:
 
     name: str
     format: str
-    schema: pa.Schema
-    chunks: Iterator[Chunk]
+    schema: pa.Schema = None  # a reader is given a source with a name, a format and options, and fills in the rest
+    chunks: Iterator[Chunk] = field(default_factory=chain)
     unit: str = "line"
     geometry: Geometry | None = None  # None where the coordinates are ordinary columns
     is_track: bool = False  # a track format: the reader made every column, from an allow-list
@@ -89,7 +95,16 @@ class Source:
     from_path: tuple[str, ...] = ()  # columns that hold the key=value folders of the file's path
     named_user: str | None = None  # the column that holds the user whom the file's path names
     unread: set[str] = field(default_factory=set)  # see `only`
-    drops_invalid: bool = False
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    def at(self, place: int) -> str:
+        return f"{self.name}, {self.unit} {place:,}"
+
+    def reject(self, place: int, problem: str, reason: str = "invalid records", records: int = 1) -> None:
+        """Refuse a record, or count it if the caller asked to drop such records. `problem` ends with the fix."""
+        if not self.options.drop_invalid:
+            raise DataError(f"{self.at(place)}: {problem}, or pass --on-invalid drop.") from None
+        self.skipped[reason] += records
 
     def only(self, names: Iterable[str]) -> None:
         """Say which columns are needed. Chunks may then hold nulls in all others, and only these must be valid text."""
@@ -99,17 +114,11 @@ class Source:
 
     def _decoded(self, chunk: Chunk) -> Chunk:
         bad = {row for name, rows in chunk.undecoded.items() if name not in self.unread for row in rows}
-        if not bad:
-            return chunk
-        if not self.drops_invalid:
-            raise DataError(
-                f"{self.name}, {self.unit} {chunk.places[min(bad)]:,}: the text is not valid "
-                f"{(self.dialect or Dialect()).encoding}. Name the right encoding with --encoding, "
-                "or pass --on-invalid drop."
-            )
-        self.skipped["undecodable text"] += len(bad)
-        keep = [row not in bad for row in range(len(chunk.rows))]
-        return Chunk(chunk.rows.filter(keep), list(compress(chunk.places, keep)))
+        if bad:
+            encoding = (self.dialect or Dialect()).encoding
+            problem = f"the text is not valid {encoding}. Name the right encoding with --encoding"
+            self.reject(chunk.places[min(bad)], problem, "undecodable text", len(bad))
+        return chunk.without(bad)
 
 
 @dataclass(frozen=True)
@@ -129,3 +138,18 @@ def unique_name(wanted: str, taken: Iterable[str]) -> str:
     used = {name.casefold() for name in taken}
     names = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
     return next(name for name in names if name.casefold() not in used)
+
+
+def told_apart(names: Sequence[str], unnamed: str = "") -> list[str]:
+    """The names of a table's columns, where one that repeats an earlier one ends in its column's number.
+
+    >>> told_apart(["v", "", "v"], unnamed="column")
+    ['v', 'column_2', 'v_3']
+    """
+    given, distinct = set(names), dict[str, None]()
+    for number, own in enumerate(names, 1):
+        name = own or (unnamed and f"{unnamed}_{number}")
+        while name in distinct or (name != own and name in given):
+            name = f"{name}_{number}"
+        distinct[name] = None
+    return list(distinct)

@@ -12,7 +12,7 @@ from operator import xor
 from typing import BinaryIO
 
 from geodp.errors import DataError
-from geodp.formats.model import ReadOptions, Source
+from geodp.formats.model import Source
 from geodp.formats.tracks import NO_POSITION, TRACK, WAYPOINT, ClockStart, Row, SinceStart, TrackLog
 
 DAMAGED = "cut or garbled sentences"
@@ -49,10 +49,10 @@ class _Fix:
     height: str | None = None
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read the fixes as one track, with one row for all the sentences of a fix, and WPL sentences as waypoints."""
-    log = TrackLog(name, options)
-    return log.source("nmea", log.dated(_rows(_merge(_fixes(_sentences(stream, log), log)), log)))
+    log = TrackLog(source)
+    log.fill(log.dated(_rows(_merge(_fixes(_sentences(stream, log), log)), log)))
 
 
 def _sentences(stream: BinaryIO, log: TrackLog) -> Iterator[tuple[int, list[str]]]:
@@ -60,16 +60,16 @@ def _sentences(stream: BinaryIO, log: TrackLog) -> Iterator[tuple[int, list[str]
     for number, line, _ in log.lines(stream):
         matches = _SENTENCE.findall(line)
         if not matches:
-            log.skipped[DAMAGED] += 1
+            log.source.skipped[DAMAGED] += 1
         for body, checksum in matches:
             # Checksums are optional, but a sentence that had one before and has none now has lost its end.
             if _adds_up(body, checksum) if checksum else not checked.get(body[:5]):
                 checked[body[:5]] = bool(checksum)
                 yield number, [field.strip() for field in body.split(",")]
             else:
-                log.skipped[DAMAGED] += 1
+                log.source.skipped[DAMAGED] += 1
     if not checked:
-        raise DataError(f"{log.name}: there is no whole NMEA sentence. If it is another format, name it with --format.")
+        raise DataError(f"{log.source.name}: there is no whole NMEA sentence. If it is another format, pass --format.")
 
 
 def _adds_up(body: str, checksum: str) -> bool:
@@ -90,17 +90,17 @@ def _fixes(sentences: Iterator[tuple[int, list[str]]], log: TrackLog) -> Iterato
             elif sentence == "WPL":
                 yield _Fix(number, WAYPOINT, *_position(fields[1:5]), {sentence})
             elif sentence in ("RMA", "RMB", "BWC", "BWR", "BEC", "TLL"):
-                log.skipped[ELSEWHERE] += 1
+                log.source.skipped[ELSEWHERE] += 1
             elif sentence in _FIXES:
                 time, lat, height, status, no_fix = _FIXES[sentence]
                 if not fields[lat] or (fields[status] and not fields[status].strip(no_fix)):
-                    log.skipped[NO_POSITION] += 1  # its date may be the receiver's factory setting
+                    log.source.skipped[NO_POSITION] += 1  # its date may be the receiver's factory setting
                     continue
                 day = _day(fields[9][4:], fields[9][2:4], fields[9][:2]) if sentence == "RMC" else None
                 position, metres = _position(fields[lat : lat + 4]), fields[height] if height else None
                 yield _Fix(number, TRACK, *position, {sentence}, _clock(fields[time]), day, metres)
         except ValueError:
-            log.skipped[DAMAGED] += 1
+            log.source.skipped[DAMAGED] += 1
     log.note(seen, _READ)
 
 

@@ -1,16 +1,16 @@
 """The rows of a table that are not plainly data: blank, remarks, totals, too short, too long or undecodable."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import compress
 
 import pyarrow as pa
 
 from geodp.errors import DataError, NoPositionsError
 from geodp.formats import header, limits
 from geodp.formats.cells import is_text, plain
-from geodp.formats.csv_quotes import FOLDED, UNCLOSED, split_rows
+from geodp.formats.csv_syntax import FOLDED, UNCLOSED, split_rows
 from geodp.formats.header import Row, TableLayout, filled, is_precise, is_word
 from geodp.formats.model import Chunk, Source
 
@@ -18,6 +18,11 @@ _NOTHING = " \r\n\x1a\0\xa0"  # a line of only these is no row, while one with a
 _FINE = 3  # decimals: a degree to this many places is a position to 100 m
 _SHIFTED = "shifted cells"
 _EMPTY, _LONG, _SHORT, _CUT = "an empty line", "too many cells", "too few cells", "a last line that is cut short"
+_PIECE = 256 * 1024  # bytes
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+_Read = tuple[Chunk, int, bytes]  # a block's rows, the number of the next line, and a last row that may go on
+_Reader = Callable[[bytes, int], _Read | None]
 
 
 def checked_chunk(rows: pa.RecordBatch, places: Sequence[int]) -> Chunk:
@@ -69,8 +74,8 @@ def _whole_part(cell: str) -> str | None:
 class OddRows:
     """Reads and judges the lines of a text table one by one, and keeps account of those that are not data."""
 
-    def __init__(self, source: Source, layout: TableLayout, separator: str, length: int, drop: bool) -> None:
-        self.source, self.layout, self.separator, self.length, self.drop = source, layout, separator, length, drop
+    def __init__(self, source: Source, layout: TableLayout, separator: str, length: int, fast: _Reader) -> None:
+        self.source, self.layout, self.separator, self.length, self.fast = source, layout, separator, length, fast
         self.unused = sorted(set(range(layout.width)) - set(layout.used))
         self.padded = False  # whether a short row has been seen
         self.idle = 0  # lines that were not data
@@ -79,7 +84,7 @@ class OddRows:
     def sift(self, chunk: Chunk, block: bytes, starts: Sequence[int], doubtful: list[int]) -> Chunk:
         """Leave out those of the `doubtful` rows that are not data. `starts` gives each row's first line."""
         lines = block.splitlines(keepends=True)
-        keep, known = [True] * len(chunk.rows), {}  # equal lines are judged once, as there may be a million of ",,,"
+        others, known = set(), {}  # equal lines are judged once, as there may be a million of ",,,"
         for index in doubtful:
             own = [line.decode() for line in lines[starts[index] : starts[index + 1]]]
             if (text := "".join(own)) not in known:
@@ -87,13 +92,25 @@ class OddRows:
                 known[text] = self._why_not_data(cells, text), cells
             why, cells = known[text]
             if why:
-                keep[index] = False
+                others.add(index)
                 self._leave_out(why, cells, chunk.places[index])
-        return Chunk(chunk.rows.filter(keep), list(compress(chunk.places, keep)))
+        return chunk.without(others)
 
-    def read(self, block: bytes, first: int, last: bool) -> tuple[Chunk, int, bytes]:
-        """The rows of a block that starts at line `first`, the lines that they take, and a last row that may go on."""
-        lines, kept, places, done = _lines(block), [], [], 0
+    def read(self, block: bytes, line: int, last: bool) -> _Read:
+        """Read a block that starts at `line` in pieces, so that `fast` can still take those that are clean."""
+        batches, places, rest, end = [], list[int](), b"", 0
+        while end < len(block):
+            start, line_end = end, _LINE_END.search(block, end + max(_PIECE, len(rest)))
+            end = line_end.end() if line_end else len(block)
+            piece = rest + block[start:end]
+            chunk, line, rest = self.fast(piece, line) or self._by_line(piece, line, last and end == len(block))
+            batches.append(chunk.rows)
+            places += chunk.places
+        return checked_chunk(pa.concat_batches(batches), places), line, rest
+
+    def _by_line(self, block: bytes, first: int, last: bool) -> _Read:
+        lines = [line.decode(errors="surrogateescape") for line in block.splitlines(keepends=True)]
+        kept, places, done = [], [], 0
         for count, cells, why in split_rows(lines, self.separator, self.length):
             if why == UNCLOSED and not last and sum(map(len, lines[done:])) <= limits.MAX_LINE:
                 break
@@ -106,7 +123,7 @@ class OddRows:
         columns = ([row[index].encode(errors="surrogateescape") for row in kept] for index in self.layout.used)
         arrays = [pa.array(column, pa.binary()).view(pa.string()) for column in columns]
         rest = "".join(lines[done:]).encode(errors="surrogateescape")
-        return checked_chunk(pa.record_batch(arrays, schema=self.layout.schema), places), done, rest
+        return Chunk(pa.record_batch(arrays, schema=self.layout.schema), places), first + done, rest
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         """A row with as many cells as the table is wide."""
@@ -115,7 +132,7 @@ class OddRows:
         self.cells, self.stored_cells = self.cells + width, self.stored_cells + len(cells)
         if is_too_sparse(self.cells, self.stored_cells):
             raise DataError(
-                f"{self.source.name}, line {line:,}: the header is over the limit of {limits.MAX_SPARSENESS} times "
+                f"{self.source.at(line)}: the header is over the limit of {limits.MAX_SPARSENESS} times "
                 "as long as the rows. Remove the columns that are not used."
             )
         return (cells + [""] * width)[:width]
@@ -131,11 +148,8 @@ class OddRows:
             return _LONG
         if len(cells) >= layout.width:
             short = [index for index in self._anchors if 0 < len(cells[index]) <= 2]
-            return (
-                _SHIFTED
-                if any(_is_fine(cells[i]) and self._belongs(cells, i, short) for i in range(max(short, default=0)))
-                else None
-            )
+            moved = (_is_fine(cells[i]) and self._belongs(cells, i, short) for i in range(max(short, default=0)))
+            return _SHIFTED if any(moved) else None
         may_lack_digits = len(cells) - 1 in layout.values or len(cells) <= max(self._anchors, default=len(cells))
         if may_lack_digits and not (self.padded or text.endswith(("\n", "\r"))):
             return _CUT
@@ -187,7 +201,7 @@ class OddRows:
             )
         if why == _EMPTY:
             return
-        if self.drop or why in header.ASIDES:
+        if self.source.options.drop_invalid or why in header.ASIDES:
             self.source.skipped[why] += 1
             return
         cells = filled(row) if why == _LONG else len(row)
@@ -201,11 +215,7 @@ class OddRows:
             _CUT: f"{count}, and the file ends there, so it looks cut short. Copy it again",
         }[why]
         kind = DataError if self.layout.precise else NoPositionsError  # nothing in its first rows is like a coordinate
-        raise kind(f"{self.source.name}, line {line:,}: {cause}, or pass --on-invalid drop.")
-
-
-def _lines(block: bytes) -> list[str]:
-    return [line.decode(errors="surrogateescape") for line in block.splitlines(keepends=True)]
+        raise kind(f"{self.source.at(line)}: {cause}, or pass --on-invalid drop.")
 
 
 def _is_fine(cell: str) -> bool:

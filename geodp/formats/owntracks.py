@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from geodp.formats.limits import cut_short
-from geodp.formats.model import ReadOptions, Source
+from geodp.formats.model import Source
 from geodp.formats.tracks import TRACK, WAYPOINT, Row, TrackLog
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read locations and transitions as one track, and regions as waypoints."""
-    log = TrackLog(name, options)
-    return log.source("owntracks", _rows(stream, log))
+    log = TrackLog(source)
+    log.fill(_rows(stream, log))
 
 
 def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
@@ -20,8 +20,8 @@ def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
         message = _message(line)
         if message is None:
             if not ended:
-                raise cut_short(log.name)
-            log.reject(number, "the line does not end in a JSON message. Repair it")
+                raise cut_short(log.source.name)
+            log.source.reject(number, "the line does not end in a JSON message. Repair it")
             continue
         log.note(message, ("_type", "tst", "lat", "lon"))
         kind = WAYPOINT if message.get("_type") == "waypoint" else TRACK

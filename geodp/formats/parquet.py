@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -17,8 +18,9 @@ from geodp.errors import DataError, GeodpError
 from geodp.formats import limits, records
 from geodp.formats.cells import is_text, plain, to_flags, to_floats
 from geodp.formats.features import WGS84, stated_crs
-from geodp.formats.geometry import Features, only_points, vertex_source
-from geodp.formats.model import Chunk, ReadOptions, Source, Target, unique_name
+from geodp.formats.geometry import Features, longest, only_points, read_vertices
+from geodp.formats.model import Chunk, Source, Target, told_apart
+from geodp.formats.objects import retyped
 from geodp.formats.odd_rows import checked_chunk
 from geodp.formats.tracks import POLYGON
 from geodp.formats.zips import check_row_bytes, file_path, seekable
@@ -41,17 +43,16 @@ def _reading(name: str) -> Iterator[None]:
         raise DataError(f"{name} is cut short, damaged, encrypted or not Parquet. Copy or export it again.") from None
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
-    path = file_path(stream)
-    whole = seekable(stream, name)
+def read(stream: BinaryIO, source: Source) -> None:
+    name, path, whole = source.name, file_path(stream), seekable(stream, source.name)
     with _reading(name):
         opened = pa.OSFile(str(path)) if path else pa.PythonFile(whole, "r")
         file = pq.ParquetFile(opened, pre_buffer=False, buffer_size=limits.MIB)
         stored = file.schema_arrow
     limits.check_width(name, len(stored))
     shape = _find_geometry(file, name)
-    aside = {shape.name, *shape.others} if shape else set()
-    schema, paths = _flat_schema(stored, aside)
+    source.schema, paths = _flat_schema(stored, {shape.name, *shape.others} if shape else set())
+    schema = source.schema
 
     def parts() -> Iterator[tuple[pa.RecordBatch, Any]]:
         with _reading(name), file:
@@ -61,13 +62,13 @@ def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
                 yield pa.RecordBatch.from_arrays(columns, schema=schema), shapes
 
     if shape is None:
-        return Source(name, "parquet", schema, _numbered(rows for rows, _ in parts()), unit="row")
+        source.format, source.unit, source.chunks = "parquet", "row", _numbered(rows for rows, _ in parts())
+        return
     with _reading(name):
         scan = _batches(file, opened, name, [shape.name])
         lines = not all(only_points(batch[0], name) for batch in scan) if shape.lines is None else shape.lines
-    source = vertex_source(name, options, schema, parts(), shape.crs, lines)
+    read_vertices(source, parts(), shape.crs, lines)
     source.omitted |= {f'the geometry or bounding box column "{column}"' for column in shape.others}
-    return source
 
 
 def _numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
@@ -122,17 +123,12 @@ def _longest_value(column: Any, leaf: Any) -> int:
 
 def _longest_entries(opened: Any, metadata: Any, group: int, columns: list[Any]) -> dict[str, int]:
     """The bytes of the longest entry in each dictionary of text. Each comes whole with the row group's first row."""
-    paths = [
-        column.path_in_schema
-        for column in columns
-        if column.physical_type == "BYTE_ARRAY"
-        and column.has_dictionary_page
-        and "DELTA_BYTE_ARRAY" not in column.encodings
-    ]
+    texts = [column for column in columns if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page]
+    paths = [column.path_in_schema for column in texts if "DELTA_BYTE_ARRAY" not in column.encodings]
     file = pq.ParquetFile(opened, metadata=metadata, read_dictionary=paths, pre_buffer=False, buffer_size=limits.MIB)
     first = next(file.iter_batches(1, [group], paths, use_threads=False), None) if paths else None
     return {
-        path: int(pc.max(pc.binary_length(cells.dictionary)).as_py())
+        path: longest(cells.dictionary)
         for path, cells in (zip(first.schema.names, first.columns, strict=True) if first else ())
         if pa.types.is_dictionary(cells.type) and len(cells.dictionary)
     }
@@ -146,18 +142,14 @@ def _unpacked_bytes(array: pa.Array) -> int:
 
 def _flat_schema(stored: pa.Schema, aside: set[str]) -> tuple[pa.Schema, list[tuple[Any, ...]]]:
     """The columns to give, and for each the index of its stored column and the keys inside that."""
-    fields: dict[str, pa.Field] = {}
-    paths = []
+    fields, paths = [], []
     for index, field in enumerate(stored):
-        for path, _ in records.leaves({field.name: _skeleton(field.type)}) if field.name not in aside else ():
-            kind = field.type
-            for key in path[1:]:
-                kind = kind.field(key).type
-            name = ".".join(path)
-            name = unique_name(name, [*fields, *stored.names]) if name in fields else name
-            fields[name] = records.with_path(pa.field(name, _bare(kind)), path)
-            paths.append((index, *path[1:]))
-    return pa.schema(fields.values()), paths
+        for keys, _ in records.leaves({field.name: _skeleton(field.type)}) if field.name not in aside else ():
+            kind = reduce(lambda outer, key: outer.field(key).type, keys[1:], field.type)
+            bare = kind if pa.types.is_dictionary(kind) else retyped(kind, _plain_type)
+            fields.append(records.with_path(pa.field(".".join(keys), bare), keys))
+            paths.append((index, *keys[1:]))
+    return pa.schema(map(pa.Field.with_name, fields, told_apart([field.name for field in fields]))), paths
 
 
 def _skeleton(kind: pa.DataType) -> Any:
@@ -170,17 +162,9 @@ def _leaf(batch: pa.RecordBatch, path: Sequence[Any], kind: pa.DataType) -> pa.A
     return array if array.type.equals(kind, check_metadata=True) else array.cast(kind)
 
 
-def _bare(kind: pa.DataType, inner: bool = False) -> pa.DataType:
-    """A type without the metadata of the fields inside it, and without views, which few Arrow functions take."""
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _bare(field.type, True)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_bare(kind.key_type, True), _bare(kind.item_type, True))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(_bare(kind.value_type, True), kind.list_size)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_bare(kind.value_type, True))
-    if inner and pa.types.is_dictionary(kind):
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """No dictionary, and no view, which few Arrow functions take."""
+    if pa.types.is_dictionary(kind):
         return kind.value_type
     return pa.string() if kind == pa.string_view() else pa.binary() if kind == pa.binary_view() else kind
 
@@ -198,10 +182,8 @@ def _used_entries(array: pa.Array) -> pa.Array:
 
 def _nested(tree: records.Tree, columns: Sequence[pa.Array]) -> list[pa.Array]:
     return [
-        columns[branch]
-        if isinstance(branch, int)
-        else pa.StructArray.from_arrays(_nested(branch, columns), list(branch))
-        for branch in tree.values()
+        columns[at] if isinstance(at, int) else pa.StructArray.from_arrays(_nested(at, columns), list(at))
+        for at in tree.values()
     ]
 
 
@@ -214,10 +196,8 @@ def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -
     # Noisy coordinates hardly repeat, so a dictionary of them only costs time.
     noisy = {*target.fixed, *(flat.names[-1:] if features else ())}
     with pq.ParquetWriter(stream, schema, use_dictionary=[name for name in tree if name not in noisy]) as writer:
-        for rows in features or batches:
-            if rows.num_rows:
-                columns = _nested(tree, [_used_entries(column) for column in rows.columns])
-                writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
+        for rows in filter(len, features or batches):
+            writer.write_batch(pa.record_batch(_nested(tree, list(map(_used_entries, rows.columns))), schema=schema))
     return features.lost if features else set()
 
 
@@ -287,7 +267,7 @@ def _own_description(field: pa.Field, file: Any) -> dict[str, Any] | None:
 
 
 def decode_geometry(array: pa.Array, encoding: str) -> Any:
-    """A geometry column as `vertex_source` takes it."""
+    """A geometry column as `read_vertices` takes it."""
     array = plain(array)
     if encoding == "wkb" or (encoding == "point" and pa.types.is_struct(array.type)):
         return array

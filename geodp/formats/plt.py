@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from geodp.errors import DataError
 from geodp.formats.limits import cut_short
-from geodp.formats.model import ReadOptions, Source
+from geodp.formats.model import Source
 from geodp.formats.tracks import TRACK, Row, TrackLog, reading
 
 _HEADER_LINES = 6
@@ -14,21 +14,21 @@ _NO_HEIGHT = -777
 _DAY_ZERO = -25_569 * 86_400_000  # 30 December 1899, from which the fifth field counts days
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read the file as one track, with a new segment wherever a point is flagged as a break."""
-    log = TrackLog(name, options)
-    return log.source("plt", _rows(log.lines(stream), log))
+    log = TrackLog(source)
+    log.fill(_rows(log.lines(stream), log))
 
 
 def _rows(lines: Iterator[tuple[int, str, bool]], log: TrackLog) -> Iterator[Row | None]:
-    _read_header(lines, log.name)
+    _read_header(lines, log.source.name)
     previous: list[str] = []
     for number, line, ended in lines:
         fields = [field.strip() for field in line.split(",")]
         if not ended and (len(fields) < max(len(previous), 5) or _is_part_of_a_time(fields)):
-            raise cut_short(log.name)
+            raise cut_short(log.source.name)
         if len(fields) < 3 or "." not in fields[0] + fields[1]:
-            log.reject(number, "this is not a point: latitude, longitude, flag, altitude, days. Repair the line")
+            log.source.reject(number, "this is not a point: latitude, longitude, flag, altitude, days. Repair the line")
             continue
         previous = fields
         if fields[2] == "1":

@@ -13,16 +13,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from geodp.errors import DataError
 from geodp.formats import limits
-from geodp.formats.cells import fixed_text, from_texts, is_text, json_dumps, json_value, plain, python_values, time_text
-from geodp.formats.model import Chunk, ReadOptions, Source
+from geodp.formats.cells import fixed_text, from_texts, is_text, plain, time_text
+from geodp.formats.model import Chunk, Source, told_apart
+from geodp.formats.objects import json_dumps, json_value, python_values
 
-Record = tuple[int, Mapping[str, Any]]  # its place in the file, and its values
+Record = tuple[Any, ...]  # its place in the file, the dict of its values, and whatever else its reader knows of it
+Keys = tuple[str, ...]  # that lead to a nested value
 RECORD_ROWS = 20_000  # dicts take ten times the memory of Arrow rows
 _EXACT = 2**53
 _MAX_SPARSITY = 400  # cells of a large table for each value in its records
@@ -41,119 +43,89 @@ def packed(value: Any) -> Any:
     return Nested(json_dumps(value)) if type(value) in (list, dict) else value
 
 
-class Shape:
-    """The keys, and the types of their values, in all the records seen so far."""
+class _Long:
+    """Stands for a whole number that a float cannot hold."""
 
-    def __init__(self, name: str, records: Iterable[Record] = ()) -> None:
-        self.name = name
-        self.types: dict[str, set[type]] = {}
-        self._records = self._values = 0
-        for _, values in records:
-            self.add(values)
 
-    def add(self, values: Mapping[str, Any]) -> None:
-        self._records += 1
-        self._values += len(values)
+_TYPES: dict[pa.DataType, set[type]] = {
+    pa.bool_(): {bool},
+    pa.string(): {str},
+    pa.int64(): {int, _Long},
+    pa.float64(): {int, float},
+}
+
+
+def find_fields(name: str, records: Iterable[Record], paths: Mapping[Keys, str]) -> list[pa.Field]:
+    """A column for each key of the records. `paths` names those that came out of nested objects."""
+    types: dict[str, set[type]] = {}
+    count, stored, values = 0, 0, None
+    for record in records:
+        if record[1] is values:  # the vertices of a line share theirs
+            continue
+        values = record[1]
+        count, stored = count + 1, stored + len(values)
         for key, value in values.items():
             kind = type(value)
             if kind is int and not -_EXACT <= value <= _EXACT:
                 kind = _Long if -(2**63) <= value < 2**63 else object
             try:
-                self.types[key].add(kind)
+                types[key].add(kind)
             except KeyError:
-                self.types[key] = {kind}
-                limits.check_width(self.name, len(self.types))
-
-    def fields(self) -> list[pa.Field]:
-        if self._records * len(self.types) > max(limits.MAX_CELLS, _MAX_SPARSITY * self._values):
-            raise DataError(
-                f"{self.name}: as a table, these records would make over {limits.MAX_CELLS:,} cells, nearly all empty. "
-                "Export only the keys that you need."
-            )
-        return [_field(key, types - {type(None)}) for key, types in self.types.items()]
-
-
-class _Long:
-    """Stands for a whole number that a float cannot hold."""
-
-
-def _field(key: str, types: set[type]) -> pa.Field:
-    key = key.encode(errors="backslashreplace").decode()
-    if types == {bool}:
-        return pa.field(key, pa.bool_())
-    if types == {str}:
-        return pa.field(key, pa.string())
-    if types and types <= {int, _Long}:
-        return pa.field(key, pa.int64())
-    if types and types <= {int, float}:
-        return pa.field(key, pa.float64())
-    return pa.field(key, pa.string(), metadata=JSON_TEXT)
-
-
-def record_source(
-    name: str,
-    format: str,
-    records: Iterable[Record],
-    options: ReadOptions,
-    *,
-    known: Sequence[pa.Field] = (),
-    shape: Shape | None = None,
-    paths: Mapping[tuple[str, ...], str] | None = None,
-) -> Source:
-    """Make a source of records. The caller may then set its `geometry`, and add to `skipped` and `omitted`.
-
-    `known` are fields whose types the caller fixes; they come last. `shape` is that of all the records, where the
-    caller could read the file twice. Without it, a key that first appears late is listed in `omitted`, and a late
-    value of another type makes its record invalid. `paths` names the columns that came out of nested objects.
-    """
-    groups = _groups(iter(records), len(shape.types) if shape else 0)
-    first = list(islice(groups, 1))
-    shape = shape or Shape(name, chain.from_iterable(first))
-    fixed = {field.name for field in known}
-    nested = {column: path for path, column in (paths or {}).items()}
-    parents = {".".join(path[:depth]) for path in nested.values() for depth in range(1, len(path))}
-    fixed |= {key for key in parents if shape.types.get(key) == {type(None)}}  # as in "place": null
-    fields = [with_path(field, nested.get(field.name, ())) for field in shape.fields() if field.name not in fixed]
-    schema = pa.schema([*fields, *known])
-    source = Source(name, format, schema, iter(()))
-    source.chunks = (_chunk(source, schema, group, options) for group in chain(first, groups))
-    return source
-
-
-def _groups(records: Iterator[Record], width: int) -> Iterator[list[Record]]:
-    group: list[Record] = []
-    widest = width
-    for record in records:
-        group.append(record)
-        if len(record[1]) > widest:
-            widest = len(record[1])
-        if len(group) >= RECORD_ROWS or len(group) * widest >= limits.CHUNK_CELLS:
-            yield group
-            group, widest = [], width
-    if group:
-        yield group
-
-
-def _chunk(source: Source, schema: pa.Schema, group: list[Record], options: ReadOptions) -> Chunk:
-    late = set(chain.from_iterable(values for _, values in group)).difference(schema.names)
-    if late and any(values[key] is not None for _, values in group for key in late.intersection(values)):
-        source.omitted.add(f"keys that first appear after the first {RECORD_ROWS:,} records")
-    columns, misfits = [], {}
-    for field in schema:
-        cells = [None] * len(group) if field.name in source.unread else [values.get(field.name) for _, values in group]
-        for row in _misfits(cells, field.type):
-            misfits[row], cells[row] = field.name, None
-        columns.append(_column(cells, field))
-    if not misfits:
-        return Chunk(pa.RecordBatch.from_arrays(columns, schema=schema), [place for place, _ in group])
-    if not options.drop_invalid:
-        row = min(misfits)
+                types[key] = {kind}
+                limits.check_width(name, len(types))
+    if count * len(types) > max(limits.MAX_CELLS, _MAX_SPARSITY * stored):
         raise DataError(
-            f'{source.name}, {source.unit} {group[row][0]:,}: "{misfits[row]}" has another type than in the records '
-            "before it. Give it one type, or pass --on-invalid drop."
+            f"{name}: as a table, these records would make over {limits.MAX_CELLS:,} cells, nearly all empty. "
+            "Export only the keys that you need."
         )
-    source.skipped["a value of another type than its column"] += len(misfits)
-    return _chunk(source, schema, [record for row, record in enumerate(group) if row not in misfits], options)
+    nested = {column: path for path, column in paths.items()}
+    parents = {".".join(path[:depth]) for path in paths for depth in range(1, len(path))}
+    filled = {key: kinds - {type(None)} for key, kinds in types.items()}
+    keys = [key for key in types if filled[key] or key not in parents]  # not the likes of "place": null
+    names = told_apart([key.encode(errors="backslashreplace").decode() for key in keys])
+    return [with_path(_field(n, filled[key]), nested.get(key, ())) for key, n in zip(keys, names, strict=True)]
+
+
+def _field(name: str, types: set[type]) -> pa.Field:
+    kind = next((kind for kind, allowed in _TYPES.items() if types and types <= allowed), None)
+    return pa.field(name, pa.string(), metadata=JSON_TEXT) if kind is None else pa.field(name, kind)
+
+
+def take_group(records: Iterator[Record], width: int = 0) -> list[Record]:
+    """As many records as make a chunk, in a table of at least `width` columns."""
+    group = []
+    for record in islice(records, RECORD_ROWS):
+        group.append(record)
+        if len(record[1]) > width:
+            width = len(record[1])
+        if len(group) * width >= limits.CHUNK_CELLS:
+            break
+    return group
+
+
+def record_chunks(source: Source, records: Iterator[Record], own: Sequence[int] = ()) -> Iterator[Chunk]:
+    """The records under the source's schema, whose last columns are the items of each record at the indices `own`.
+
+    A key that is no column is listed in `omitted`, and a value of another type makes its record invalid.
+    """
+    fields = list(source.schema)[: len(source.schema) - len(own)]
+    while group := take_group(records, len(source.schema)):
+        late = set(chain.from_iterable(record[1] for record in group)).difference(field.name for field in fields)
+        if late and any(record[1][key] is not None for record in group for key in late.intersection(record[1])):
+            source.omitted.add(f"keys that first appear after the first {RECORD_ROWS:,} records")
+        columns, misfits = [], {}
+        for field in fields:
+            name = field.name
+            cells = [None] * len(group) if name in source.unread else [record[1].get(name) for record in group]
+            for row in _misfits(cells, field.type):
+                misfits[row], cells[row] = name, None
+            columns.append(_column(cells, field))
+        for row, name in sorted(misfits.items()):
+            problem = f'"{name}" has another type than in the records before it. Give it one type'
+            source.reject(group[row][0], problem, "a value of another type than its column")
+        columns += [[record[index] for record in group] for index in own]
+        chunk = Chunk(pa.record_batch(columns, schema=source.schema), [record[0] for record in group])
+        yield chunk.without(misfits)
 
 
 def _misfits(cells: list[Any], kind: pa.DataType) -> list[int]:
@@ -170,12 +142,7 @@ def _misfits(cells: list[Any], kind: pa.DataType) -> list[int]:
 
 def _column(cells: list[Any], field: pa.Field) -> pa.Array:
     if holds_json(field):
-        return from_texts(
-            [
-                c if c is None or type(c) is Nested or (type(c) is str and not reads_as_json(c)) else json_dumps(c)
-                for c in cells
-            ]
-        )
+        cells = [json_dumps(cell) if type(cell) is str and reads_as_json(cell) else cell for cell in cells]
     if field.type == pa.string():
         return from_texts([cell if cell is None or isinstance(cell, str) else json_dumps(cell) for cell in cells])
     if field.type == pa.int64():
@@ -210,6 +177,13 @@ def json_text(array: pa.Array, field: pa.Field, decimals: int | None = None) -> 
     return [repr(value) if type(value) is float else encode(value) for value in json_values(array)]
 
 
+def write_array(stream: BinaryIO, texts: Iterable[str], before: str = "", after: str = "") -> None:
+    """Write a JSON array with an item on each line."""
+    stream.write(f"{before}[".encode())
+    stream.writelines(((",\n" if index else "\n") + text).encode() for index, text in enumerate(texts))
+    stream.write(f"\n]{after}\n".encode())
+
+
 def reads_as_json(text: str) -> bool:
     """Whether a cell of a JSON_TEXT column stands for a JSON value other than its own text."""
     if not text or text[0] not in '-0123456789[{"tf' or text[-1].isspace() or "\n" in text or "\r" in text:
@@ -230,7 +204,7 @@ def _opens(value: Any) -> bool:
     return type(value) is dict and any(_is_position(key) or _opens(item) for key, item in value.items())
 
 
-def leaves(record: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def leaves(record: Mapping[str, Any], path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     """The values of a record by path. Only objects that may hold a position are opened."""
     for key, value in record.items():
         if _opens(value):

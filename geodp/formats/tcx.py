@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from geodp.formats.model import ReadOptions, Source
+from geodp.formats.model import Source
 from geodp.formats.tracks import TRACK, WAYPOINT, Row, TrackLog
 from geodp.formats.xmlwalk import walk_xml
 
@@ -12,15 +12,15 @@ _READ = {"Position", "LatitudeDegrees", "LongitudeDegrees", "Time", "HeartRateBp
 _READ |= {"Watts", "Extensions", "TPX"}
 
 
-def read(stream: BinaryIO, name: str, options: ReadOptions) -> Source:
+def read(stream: BinaryIO, source: Source) -> None:
     """Read each activity or course as a track, each of its <Track>s as a segment, and course points as waypoints."""
-    log = TrackLog(name, options, numbers=("heart_rate", "cadence", "power"))
-    return log.source("tcx", _rows(stream, log), sport=True)
+    log = TrackLog(source, ("heart_rate", "cadence", "power"))
+    log.fill(_rows(stream, log), sport=True)
 
 
 def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
     seen, in_points = set[str](), set[str]()
-    elements = walk_xml(stream, log.name, log.options.encoding, "TrainingCenterDatabase", _KINDS)
+    elements = walk_xml(stream, log.source, "TrainingCenterDatabase", _KINDS)
     for tag, _, _, outer, line, _, fields in elements:
         seen.add(tag)
         if sport := outer.get("Sport"):

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -12,15 +11,15 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from geodp.errors import DataError
 from geodp.formats import limits
-from geodp.formats.encoding import Text
-from geodp.formats.model import Chunk, Geometry, ReadOptions, Source
+from geodp.formats.model import Chunk, Geometry, Source
+from geodp.formats.streams import Text
 
 WAYPOINT, TRACK, ROUTE = "waypoint", "track", "route"
 NO_POSITION = "records without a position"
 POLYGON = "a polygon cannot be fuzzed, since its shape and size give it away. Replace it with a point"
 
+STRUCTURE = {"kind": pa.string(), "track": pa.int64(), "segment": pa.int64()}  # the columns that make lines of rows
 ELEVATION = "elevation"
 RADIUS = "radius_m"  # a report's own radius, which geodp writes where it differs from row to row
 OTHER_FIELDS = "other fields and extensions"
@@ -114,10 +113,8 @@ class ClockStart:
 class TrackLog:
     """Numbers a file's tracks and segments, checks its positions, and keeps account of what gave no row."""
 
-    def __init__(self, name: str, options: ReadOptions, *, unit: str = "line", numbers: Iterable[str] = ()) -> None:
-        self.name, self.options, self.unit, self.numbers = name, options, unit, tuple(numbers)
-        self.skipped: Counter[str] = Counter()
-        self.omitted: set[str] = set()
+    def __init__(self, source: Source, numbers: Iterable[str] = ()) -> None:
+        self.source, self.numbers, self.keeps_heights = source, tuple(numbers), source.options.elevation
         self._tracks = dict.fromkeys((WAYPOINT, TRACK, ROUTE), 0)
         self._segments = dict.fromkeys((WAYPOINT, TRACK, ROUTE), 0)  # 0 between tracks
         self._paused = False
@@ -145,11 +142,13 @@ class TrackLog:
             y = x = math.inf
         if not (-90 <= y <= 90 and -180 <= x <= 180 and (y or x)):
             if math.isinf(y) or math.isinf(x):
-                self.reject(place, "the position is not a pair of numbers. Repair it")
+                self.source.reject(place, "the position is not a pair of numbers. Repair it")
             elif math.isnan(y) or math.isnan(x) or y == x == 0:
-                self.skipped[NO_POSITION] += 1
+                self.source.skipped[NO_POSITION] += 1
             else:
-                self.reject(place, "the latitude is outside -90 to 90, or the longitude outside -180 to 180. Repair it")
+                self.source.reject(
+                    place, "the latitude is outside -90 to 90, or the longitude outside -180 to 180. Repair it"
+                )
             return None
         if kind == WAYPOINT or not self._segments[kind]:
             self._tracks[kind] += 1
@@ -159,12 +158,6 @@ class TrackLog:
         if kind == TRACK:
             self._paused = False
         return (place, kind, self._tracks[kind], self._segments[kind], time, y, x, height, *readings)
-
-    def reject(self, place: int, problem: str, reason: str = "invalid records") -> None:
-        """Refuse a record, or count it if the caller asked to drop such records. `problem` ends with the fix."""
-        if not self.options.drop_invalid:
-            raise DataError(f"{self.name}, {self.unit} {place:,}: {problem}, or pass --on-invalid drop.") from None
-        self.skipped[reason] += 1
 
     def time(self, value: Any) -> Time:
         """Milliseconds since 1970, from a datetime or ISO 8601 text. A time without a zone is counted on its clock."""
@@ -183,7 +176,7 @@ class TrackLog:
     def _checked(self, time: float) -> Time:
         if _YEAR_1 <= time < _YEAR_10000:
             return round(time)
-        self.omitted.add("unreadable times")
+        self.source.omitted.add("unreadable times")
         return None
 
     def dated(self, events: Iterable[Row | ClockStart | None]) -> Iterator[Row]:
@@ -202,73 +195,56 @@ class TrackLog:
                     yield row
                     continue
                 if start is None:
-                    self.omitted.add("times without a date")
+                    self.source.omitted.add("times without a date")
                 yield *row[:4], None if start is None else self.epoch(row[4], 1, start), *row[5:]
             waiting.clear()
 
     def note(self, seen: Collection[str], read: Collection[str] | None = None) -> None:
         """Record the fields that were seen and left. If those that were `read` are given, the nameless ones too."""
         left = (_LEFT.get(name, read is not None and name not in read and OTHER_FIELDS) for name in seen)
-        self.omitted.update(what for what in left if what and not (what == ELEVATION and self.options.elevation))
+        self.source.omitted.update(what for what in left if what and not (what == ELEVATION and self.keeps_heights))
 
     def lines(self, stream: BinaryIO) -> Iterator[tuple[int, str, bool]]:
         """Each line of a log that is not blank: its number, its stripped text, and whether a line end follows it."""
-        text, done = Text(stream, self.name, self.options.encoding or "utf-8"), 0
+        text, done = Text(stream, self.source.name, self.source.options.encoding or "utf-8"), 0
         while not text.ended:
             lines = text.read_lines(limits.MIB).splitlines(keepends=True)
             for number, line in enumerate(lines, done + 1):
                 if stripped := line.strip(b" \t\r\n\x1a\0"):
                     yield number, stripped.decode(errors="replace"), line[-1] in b"\r\n"
             done += len(lines)
-            limits.check_line(self.name, done + 1, len(text.rest))
+            limits.check_line(self.source.name, done + 1, len(text.rest))
 
-    def source(
-        self, format: str, rows: Iterable[Row | None], extras: Sequence[pa.Field] = (), sport: bool = False
-    ) -> Source:
-        """The rows as a source. Its times are in UTC, unless none of the first has a zone."""
-        made, width = filter(None, rows), 8 + len(self.numbers) + len(extras)
+    def fill(self, rows: Iterable[Row | None], extras: Sequence[pa.Field] = (), sport: bool = False) -> None:
+        """Give the source these rows. Its times are in UTC, unless none of the first has a zone."""
+        source, made, width = self.source, filter(None, rows), 8 + len(self.numbers) + len(extras)
         groups = iter(lambda: list(chain.from_iterable(islice(made, _CHUNK_ROWS))), [])  # flat, to spare the collector
         first = list(islice(groups, 1))
-        elevation = ELEVATION if self.options.elevation else None
-        schema = pa.schema(
-            [
-                ("kind", pa.string()),
-                ("track", pa.int64()),
-                ("segment", pa.int64()),
-                ("time", pa.timestamp("ms", None if self._zoned == {False} else "UTC")),
-                ("lat", pa.float64()),
-                ("lon", pa.float64()),
-                *([(elevation, pa.float64())] if elevation else []),
-                *((name, _number_type(name)) for name in self.numbers),
-                *extras,
-                *([(SPORT, pa.string())] if sport else []),
-            ]
-        )
-        chunks = (
-            self._chunk([cells[column::width] for column in range(width)], schema) for cells in chain(first, groups)
-        )
-        source = Source(self.name, format, schema, chunks, self.unit, is_track=True, with_position=(SPORT,) * sport)
+        time = pa.timestamp("ms", None if self._zoned == {False} else "UTC")
+        types = STRUCTURE | {"time": time, "lat": pa.float64(), "lon": pa.float64()}
+        elevation = ELEVATION if self.keeps_heights else None
+        types |= {elevation: pa.float64()} if elevation else {}
+        types |= {name: _number_type(name) for name in self.numbers}
+        source.schema = pa.schema([*types.items(), *extras, *[(SPORT, pa.string())] * sport])
         source.geometry = Geometry(kind="kind", track="track", segment="segment", elevation=elevation)
-        source.skipped, source.omitted = self.skipped, self.omitted
-        return source
+        source.is_track, source.with_position = True, (SPORT,) * sport
+        source.chunks = (self._chunk([cells[at::width] for at in range(width)]) for cells in chain(first, groups))
 
-    def _chunk(self, values: list[Any], schema: pa.Schema) -> Chunk:
+    def _chunk(self, values: list[Any]) -> Chunk:
         places, kinds, tracks, segments, times, lats, lons, heights, *rest = values
         columns = [kinds, tracks, segments, times, lats, lons]
-        if self.options.elevation:
+        if self.keeps_heights:
             metres = np.array(list(map(reading, heights)))
-            self.omitted.update(["unreadable heights"] if np.isinf(metres).any() else [])
+            self.source.omitted.update(["unreadable heights"] if np.isinf(metres).any() else [])
             columns.append(pa.array(metres, mask=~np.isfinite(metres)))
         for name, readings in zip(self.numbers, rest, strict=False):
             array, all_usable = bounded_numbers(readings, name)
-            self.omitted.update([] if all_usable else ["impossible sensor readings"])
+            self.source.omitted.update([] if all_usable else ["impossible sensor readings"])
             columns.append(array)
         columns += rest[len(self.numbers) :]
-        if SPORT in schema.names:
-            columns.append(
-                [self._sports.get(n) if kind == TRACK else None for kind, n in zip(kinds, tracks, strict=True)]
-            )
-        return Chunk(pa.record_batch(columns, schema=schema), places)
+        if SPORT in self.source.schema.names:
+            columns.append([self._sports.get(n) if k == TRACK else None for k, n in zip(kinds, tracks, strict=True)])
+        return Chunk(pa.record_batch(columns, schema=self.source.schema), places)
 
 
 def known_sport(name: object) -> str | None:
@@ -290,11 +266,6 @@ def bounded_numbers(values: Sequence[object], name: str) -> tuple[pa.Array, bool
     usable = (array >= low) & (array <= high)
     missing = np.isnan(array) | (array == 0)  # a strap that has lost contact reports a heart rate of 0
     return pa.array(np.where(usable, array, 0), mask=~usable).cast(_number_type(name)), bool(np.all(usable | missing))
-
-
-def numbers_in(head: bytes) -> Iterable[str]:
-    """The numbers to read from a GPX or KML file with this start. geodp's own files name the radius there."""
-    return NUMBERS if RADIUS.encode() in head else SENSORS
 
 
 def to_number(value: Any) -> float:

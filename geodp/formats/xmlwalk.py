@@ -7,7 +7,9 @@ from xml.parsers import expat
 
 from geodp.errors import DataError
 from geodp.formats import limits
-from geodp.formats.encoding import Text
+from geodp.formats.model import Source
+from geodp.formats.streams import Text, peek
+from geodp.formats.tracks import NUMBERS, RADIUS, SENSORS
 
 MAX_NAMES = 10_000  # the parser remembers every distinct element and attribute name
 MAX_TAG = 4 * limits.MIB  # bytes in a tag with its attributes, or in a comment
@@ -35,9 +37,7 @@ class _LocalNames(dict[str, str]):
         return self[name]
 
 
-def walk_xml(
-    stream: BinaryIO, name: str, encoding: str | None, root: str, records: Collection[str] = ()
-) -> Iterator[Element]:
+def walk_xml(stream: BinaryIO, source: Source, root: str, records: Collection[str] = ()) -> Iterator[Element]:
     """Give every element once it has closed, but those inside one of `records` only as its text by tag.
 
     One that has a "lat" attribute is given as well, so that no position goes uncounted.
@@ -52,7 +52,7 @@ def walk_xml(
     room = left = 0  # levels that elements inside the open record may have, and those of them that are not in use
 
     def place() -> str:
-        return f"{name}, line {parser.CurrentLineNumber:,}"
+        return source.at(parser.CurrentLineNumber)
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal room, left
@@ -94,24 +94,22 @@ def walk_xml(
 
     parser.StartElementHandler, parser.EndElementHandler, parser.StartDoctypeDeclHandler = start, end, doctype
     parser.CharacterDataHandler, parser.buffer_text = texts.append, True
-    source, rest, size = Text(stream, name, encoding or "utf-8"), b"", 0
-    while not source.ended:
-        block = rest + source.read(_BLOCK) if size else _DECLARATION.sub(rb"\1<?x ", source.read(_BLOCK))
-        cut = -1 if source.ended else block.rfind(b"&", -8)  # a reference may go on in the next block
+    text, rest, size = Text(stream, source.name, source.options.encoding or "utf-8"), b"", 0
+    while not text.ended:
+        block = rest + text.read(_BLOCK) if size else _DECLARATION.sub(rb"\1<?x ", text.read(_BLOCK))
+        cut = -1 if text.ended else block.rfind(b"&", -8)  # a reference may go on in the next block
         block, rest = (block, b"") if cut < 0 else (block[:cut], block[cut:])
         size += len(block := _REFERENCE.sub(_character, block).translate(_PLAIN))
         try:
-            parser.Parse(block, source.ended)
+            parser.Parse(block, text.ended)
         except expat.ExpatError as error:
-            if source.ended and re.match("no element|unclosed", expat.ErrorString(error.code)):
-                raise limits.cut_short(name) from None
+            if text.ended and re.match("no element|unclosed", expat.ErrorString(error.code)):
+                raise limits.cut_short(source.name) from None
             problem = f"this is not valid XML ({expat.ErrorString(error.code)})"
             raise DataError(f"{place()}: {problem}. Repair the line, or export the file again.") from None
         if len(names) > MAX_NAMES:
-            raise DataError(
-                f"{place()}: there are over {MAX_NAMES:,} different XML names. Check that it is not damaged."
-            )
-        if not source.ended and (size - parser.CurrentByteIndex) % 2**32 > MAX_TAG:  # the index may have 32 bits
+            raise DataError(f"{place()}: there are over {MAX_NAMES:,} different XML names. Check it for damage.")
+        if not text.ended and (size - parser.CurrentByteIndex) % 2**32 > MAX_TAG:  # the index may have 32 bits
             raise limits.too_long(place(), "a tag or comment", MAX_TAG)
         if sum(map(len, texts)) + sum(map(len, fields.values())) > limits.MAX_RECORD:
             raise limits.too_long(place(), "an element", limits.MAX_RECORD)
@@ -123,3 +121,8 @@ def _character(reference: re.Match[bytes]) -> bytes:
     """What a numeric reference stands for, unless that is markup."""
     character = bytes([int(reference[1], 16) if reference[1] else int(reference[2])])
     return b" " if character in b"<>\"'\r\n" else character
+
+
+def numbers_in(stream: BinaryIO) -> Collection[str]:
+    """The numbers to read from a GPX or KML file. geodp's own files name the radius at their start."""
+    return NUMBERS if RADIUS.encode() in peek(stream) else SENSORS

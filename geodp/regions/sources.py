@@ -75,13 +75,10 @@ def _read_file(path: Path, layer: str | None) -> Features:
         if place.lstrip().startswith("{"):
             raise UsageError("regions were given as JSON text. Give its path, or json.loads(text).")
         raise UsageError(f"{place} does not exist. Give the path of a file of polygons, such as GeoJSON.")
-    from geodp.formats import folders, gis, streams, zips  # which loads Arrow
+    from geodp.formats import folders, gis, listing, open_input, streams, zips  # which loads Arrow
 
-    packed: Any = ()
-    if path.is_file() and folders.is_folder(path) and len(members := list(zips.members(path))) == 1:
-        ((inner, _, member),) = members
-        packed = member.open(inner), member.allowance
-    with streams.open_input(path, place, *packed) as stream:
+    members = listing.list_files([path], None)[0] if path.is_file() and folders.is_folder(path) else []
+    with (members[0].opener if len(members) == 1 else open_input)(path, place) as stream:
         if not zips.file_path(stream):
             if len(data := stream.read(_MOST_UNPACKED + 1)) > _MOST_UNPACKED:
                 raise DataError(f"{place} unpacks to more than {_MOST_UNPACKED >> 20} MiB. If you trust it, unpack it.")
@@ -89,7 +86,7 @@ def _read_file(path: Path, layer: str | None) -> Features:
         # The content decides, and never the name: GDAL would open whatever sources a file of its own formats names.
         head = streams.peek(stream)
         if head.startswith(_GEOPACKAGE_OR_SHAPEFILE):
-            return _read_gis(gis._dataset(stream, place), layer, place)
+            return _read_gis(gis.dataset(stream, place), layer, place)
         if _FLATGEOBUF.match(head):
             return _read_gis(stream.read(), layer, place)
         return _read_parquet(stream, place) if head.startswith(b"PAR1") else _read_json(stream, place)

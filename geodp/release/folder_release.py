@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from geodp import formats
 from geodp.errors import DataError, GeodpWarning, UsageError, shown_path, warn
-from geodp.formats import folders
+from geodp.formats import folders, listing
 from geodp.formats.folders import Entry
 from geodp.release.files import FileRelease
 from geodp.release.inputs import Input
@@ -35,7 +35,7 @@ class FolderRelease(FileRelease):
             raise UsageError("several inputs are written to a folder. Name one with -o, and its format with --to.")
 
     def _plan(self, stack: ExitStack, advise: bool) -> Iterator[Planned]:
-        entries, others = folders.list_files(self.inputs, self.job.user_from)
+        entries, others = listing.list_files(self.inputs, self.job.user_from)
         parts, seen = list(map(self._input, entries)), Counter[str]()
         self._first_rows: list[tuple[float, float, float]] = []
         for part, entry in zip(parts, entries, strict=True):
@@ -119,7 +119,7 @@ def _unless_stray(part: Input, method: Callable[..., Any], *arguments: Any) -> A
     try:
         return method(part, *arguments)
     except DataError as error:
-        if part.entry and folders.is_stray(part.entry, error):
+        if part.entry and listing.is_stray(part.entry, error):
             return error.args[0]
         raise
 

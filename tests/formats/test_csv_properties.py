@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from geodp.errors import DataError
 from geodp.formats import csv as delimited
-from geodp.formats import limits
+from geodp.formats import limits, odd_rows
 from geodp.formats.csv import parse_block
-from geodp.formats.csv_quotes import split_rows
-from geodp.formats.model import ReadOptions, Target
+from geodp.formats.csv_syntax import split_rows
+from geodp.formats.model import ReadOptions, Source, Target
 
 degrees = st.integers(-89_999_999, 89_999_999).map(lambda number: f"{number / 1e6:.6f}")
 notes = st.text('ab é,;\t|"\n\r#\u2028\x85', max_size=12)
@@ -34,7 +34,7 @@ class Trickle(io.BytesIO):
 def parse(data, step=Trickle.step, head=0, **options):
     stream = Trickle(data)
     stream.step, stream.head = step, head
-    source = delimited.read(stream, "in", ReadOptions(**options))
+    delimited.read(stream, source := Source("in", "csv", options=ReadOptions(**options)))
     chunks = list(source.chunks)
     table = pa.Table.from_batches([chunk.rows for chunk in chunks], source.schema)
     return source, table, [place for chunk in chunks for place in chunk.places]
@@ -114,8 +114,9 @@ def test_any_bytes_give_a_table_or_a_clear_error(data, drop):
         assert places == sorted(set(places))
 
 
-def test_halving_a_block_keeps_multiline_cells_whole(monkeypatch):
+def test_reading_a_block_in_pieces_keeps_multiline_cells_whole(monkeypatch):
     monkeypatch.setattr(delimited, "_STEP", 64)
+    monkeypatch.setattr(odd_rows, "_PIECE", 64)
     monkeypatch.setattr(limits, "CHUNK_ROWS", 10)
     rows = [(str(n), "1.000001", "2.000001", "a\r\nb" * (n % 7 == 0) * n) for n in range(120)]
     assert tuples(parse("".join(saved([("id", "lat", "lon", "note"), *rows], ",", "\r\n")).encode())[1]) == rows

@@ -98,13 +98,13 @@ def test_empty_cut_and_vast_workbooks_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("rows", [1, 3000])
-def test_a_full_disk_under_the_temporary_sheet_is_called_that(capsysbinary, rows):
+def test_a_full_disk_under_the_temporary_sheet_is_called_that(tmp_path, rows):
     resource = pytest.importorskip("resource")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (300, before[1]))
     try:
         with pytest.raises(OSError) as caught:
-            write("-", pa.table({"a": range(rows)}), like="xlsx")
+            write(tmp_path / "out.xlsx", pa.table({"a": range(rows)}))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert (caught.value.errno in (errno.ENOSPC, errno.EFBIG), capsysbinary.readouterr().out) == (True, b"")
+    assert (caught.value.errno in (errno.ENOSPC, errno.EFBIG), (tmp_path / "out.xlsx").read_bytes()) == (True, b"")

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from geodp.errors import DataError, NoPositionsError
-from geodp.formats import ReadOptions, folders, limits
+from geodp.formats import ReadOptions, folders, limits, listing
 
 CSV = b"lat,lon\n48.1371,11.5761\n"
 GPX = b'<gpx><trk><trkseg><trkpt lat="47.5" lon="8.5"/></trkseg></trk></gpx>'
@@ -30,7 +30,7 @@ def saved(folder, files):
 
 
 def listed(tmp_path, data, user_from=None):
-    return folders.list_files([saved(tmp_path, {"export.zip": data}) / "export.zip"], user_from)
+    return listing.list_files([saved(tmp_path, {"export.zip": data}) / "export.zip"], user_from)
 
 
 def rows(entry):
@@ -41,7 +41,7 @@ def rows(entry):
 @pytest.mark.parametrize("wrapper", ["", "export/"])
 def test_a_zip_gives_what_its_folder_gives(tmp_path, wrapper):
     files = {"bob/b.gpx.gz": gzip.compress(GPX), "ann/2/a.csv": CSV, "ann/z.gpx": GPX, "z.csv": CSV, "ann/a.jpg": b"."}
-    plain, _ = folders.list_files([saved(tmp_path / "export", files)], "folder")
+    plain, _ = listing.list_files([saved(tmp_path / "export", files)], "folder")
     junk = {"__MACOSX/ann/z.gpx": b"\0", "ann/.z.gpx": b"\0", "../up.csv": CSV}
     packed, others = listed(tmp_path, zipped({wrapper + name: data for name, data in files.items()} | junk), "folder")
     assert [entry.user for entry in plain] == ["export", "ann", "ann", "bob"]
@@ -61,7 +61,7 @@ def test_members_of_nested_zips_are_read_elsewhere_without_any_directory(tmp_pat
 
 def test_zips_in_a_folder_are_its_subfolders(tmp_path):
     saved(tmp_path, {"ann.zip": zipped({"a.gpx": GPX}), "bob.zip": zipped({"a.gpx": GPX})})
-    assert [entry.user for entry in folders.list_files([tmp_path], "folder")[0]] == ["ann", "bob"]
+    assert [entry.user for entry in listing.list_files([tmp_path], "folder")[0]] == ["ann", "bob"]
 
 
 def test_a_zipped_shapefile_and_a_kmz_are_files(tmp_path):
@@ -91,8 +91,8 @@ def test_a_damaged_member_is_named(tmp_path):
     (entry,), _ = listed(tmp_path, zipped({"a.csv": CSV}, zipfile.ZIP_STORED).replace(b"48.1", b"49.1"))
     with pytest.raises(DataError, match=r"export.zip.a.csv: the zip data is cut short or damaged") as caught:
         rows(entry)
-    assert not folders.is_stray(entry, caught.value)
-    assert folders.is_stray(entry, NoPositionsError())
+    assert not listing.is_stray(entry, caught.value)
+    assert listing.is_stray(entry, NoPositionsError())
 
 
 def test_names_that_are_not_utf8_stay_apart_in_a_zip(tmp_path):
@@ -104,14 +104,14 @@ def test_names_that_are_not_utf8_stay_apart_in_a_zip(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
 def test_names_that_are_not_utf8_stay_apart_on_disk(tmp_path):
     saved(tmp_path, {os.fsdecode(name): CSV for name in (b"Jos\xe9.csv", b"Jos\xe8.csv")})
-    assert len({rows(entry)[0]["user"] for entry in folders.list_files([tmp_path], "file")[0]}) == 2
+    assert len({rows(entry)[0]["user"] for entry in listing.list_files([tmp_path], "file")[0]}) == 2
 
 
 def test_partitions_become_columns_and_the_user_comes_last(tmp_path):
     path = "lat=1/city=S%C3%A3o%20Paulo/day=__HIVE_DEFAULT_PARTITION__/ann.csv"
     root = saved(tmp_path / "x=1" / "table", {path: CSV})
     named = [root, root / "lat=1", root / path]
-    for entry in (folders.list_files([one], "file")[0][0] for one in named):
+    for entry in (listing.list_files([one], "file")[0][0] for one in named):
         assert rows(entry) == [{"lat": "48.1371", "lon": "11.5761", "city": "São Paulo", "day": None, "user": "ann"}]
         with folders.open_entry(entry, ReadOptions()) as source:
             assert (source.from_path, source.named_user) == (("city", "day"), "user")

@@ -11,6 +11,7 @@ from table_files import copy, read, read_bytes, write
 
 from geodp import formats
 from geodp.errors import DataError, UsageError
+from geodp.formats import gis
 from geodp.formats.model import Geometry, Target
 
 POINTS = ["POINT (11.5 48.1)", None, "POINT (11.6 48.2)"]
@@ -95,6 +96,10 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, part):
 def test_gdal_is_given_no_other_format(tmp_path):
     with pytest.raises(DataError, match="not what its name says"):
         read_bytes(tmp_path, frame(POINTS).to_json(), "in.gpkg")
+    with zipfile.ZipFile(tmp_path / "in.shp.zip", "w") as archive:
+        archive.writestr("in.shp", frame(POINTS).to_json())
+    with (tmp_path / "in.shp.zip").open("rb") as stream, pytest.raises(DataError, match="not what its name says"):
+        gis.dataset(stream, "in")
 
 
 @pytest.mark.filterwarnings("ignore:'crs' was not provided")

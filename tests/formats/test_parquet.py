@@ -10,8 +10,8 @@ import shapely
 from table_files import copy, read, read_bytes, write
 
 from geodp.errors import DataError
-from geodp.formats.cells import python_values
 from geodp.formats.model import Geometry
+from geodp.formats.objects import python_values
 
 POINTS = ["POINT (11.5 48.1)", None, "POINT (11.6 48.2)"]
 LINES = ["LINESTRING (1 2, 3 4, 5 6)", None, "MULTILINESTRING ((1 2, 3 4), (5 6, 7 8))"]
@@ -37,6 +37,12 @@ def test_types_are_kept(tmp_path):
     assert read(tmp_path / "in.parquet").names == ["time", "kind", "list", "place.lat", "place.lon", "other"]
     copy(tmp_path / "in.parquet", tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet") == table
+
+
+def test_repeated_names_are_told_apart_as_in_a_text_table(tmp_path):
+    pq.write_table(pa.table([[1], [2], [3], [4]], names=["n", "v", "v", "v_3"]), tmp_path / "in.parquet")
+    got = read(tmp_path / "in.parquet")
+    assert (got.names, got.rows) == (["n", "v", "v_3_3", "v_3"], [[1, 2, 3, 4]])
 
 
 def test_no_metadata_or_unused_dictionary_entry_carries_over(tmp_path):

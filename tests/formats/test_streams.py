@@ -25,12 +25,6 @@ def test_a_pipe_is_told_by_its_content(tmp_path, monkeypatch, name):
     assert got.table.cast(TABLE.schema) == TABLE
 
 
-@pytest.mark.parametrize("name", ["csv", "jsonl", "parquet", "xlsx"])
-def test_standard_output(tmp_path, capsysbinary, name):
-    formats.write("-", formats.output_format("-", name), formats.Target(TABLE.schema, {}), TABLE.to_batches())
-    assert read_bytes(tmp_path, capsysbinary.readouterr().out, "piped").table.cast(TABLE.schema) == TABLE
-
-
 def test_gzip_output_holds_no_name_or_time(tmp_path):
     write(tmp_path / "out.csv.gz", TABLE)
     assert (tmp_path / "out.csv.gz").read_bytes()[3:8] == bytes(5)

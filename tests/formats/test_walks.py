@@ -12,9 +12,9 @@ from lxml import etree
 from track_io import opened, pick, read, refusal
 
 from geodp.errors import DataError, UsageError
-from geodp.formats import ReadOptions, jsonwalk, limits, tracks, xmlwalk
-from geodp.formats.encoding import Text
+from geodp.formats import Source, jsonwalk, limits, tracks, xmlwalk
 from geodp.formats.jsonwalk import JsonWalk
+from geodp.formats.streams import Text
 
 GPX = '<gpx><wpt lat="10.123456" lon="20.5"><name>Straße 緯度</name></wpt></gpx>'
 RECORDS = '{"locations": [{"latitudeE7": 101234560, "longitudeE7": 205000000, "a": [true, null, "\\u00e9", -1e-5]}]}'
@@ -74,14 +74,14 @@ def test_xml_is_the_same_wherever_the_blocks_end(pairs, size, encoding):
     for attribute, text in pairs:
         etree.SubElement(etree.SubElement(root, "record", lat=attribute), "{urn:x}field").text = text
     stream = Trickle(etree.tostring(root, encoding=encoding), size)
-    *records, last = xmlwalk.walk_xml(stream, "in", None, "root", ["record"])
+    *records, last = xmlwalk.walk_xml(stream, Source("in", "gpx"), "root", ["record"])
     assert [(attributes["lat"], fields["field"]) for _, _, attributes, *_, fields in records] == pairs
     assert last[0] == "root"
 
 
 @given(st.lists(st.text("ab", max_size=3)), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 9))
 def test_lines_are_the_same_wherever_the_blocks_end(lines, end, size):
-    found = list(tracks.TrackLog("in", ReadOptions()).lines(Trickle(end.join(lines).encode(), size)))
+    found = list(tracks.TrackLog(Source("in", "nmea")).lines(Trickle(end.join(lines).encode(), size)))
     assert found == [(number, line, number < len(lines)) for number, line in enumerate(lines, 1) if line]
 
 
@@ -219,5 +219,5 @@ def test_many_empty_lists_count_towards_the_size_of_a_record(monkeypatch):
 def test_a_tag_with_endless_attributes_is_refused_before_it_is_built():
     stream = io.BytesIO(b"<gpx><wpt " + b'a=">" ' * limits.MIB * 2 + b"/></gpx>")
     with pytest.raises(DataError, match="a tag or comment is longer than 4 MiB"):
-        list(xmlwalk.walk_xml(stream, "in", None, "gpx"))
+        list(xmlwalk.walk_xml(stream, Source("in", "gpx"), "gpx"))
     assert stream.tell() < 5 * limits.MIB

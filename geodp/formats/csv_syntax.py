@@ -1,23 +1,84 @@
-"""Quotes in CSV. `split_rows` defines the syntax, and Arrow reads only the blocks on which it is sure to agree.
+"""Where the cells of a CSV end: its separator and its quotes.
 
-Arrow and the csv module both let a stray quote fold whole rows, positions and all, into one cell.
+`split_rows` defines the syntax, and Arrow reads only the blocks on which it is sure to agree. Arrow and the csv module
+both let a stray quote fold whole rows, positions and all, into one cell.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geodp.errors import UsageError
 from geodp.formats import header
-from geodp.formats.cells import text_bytes, to_flags, to_floats
+from geodp.formats.cells import matches, text_bytes, to_flags, to_floats
+from geodp.formats.header import SplitRow
 
 UNCLOSED, FOLDED = "a quote that is never closed", "a stray quote"
 _CLOSING = re.compile(r'(?:[^"]++|"")*+"')
+_SAMPLE_CELLS = 200  # of a row, that tell the separator and the decimal mark
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_DECLARED = re.compile(r'(?i)"?sep=([\t !#-,/:-@^|~])"?[,;\t]*\s*')  # a first line that spreadsheets know
+_PADDED = re.compile(r'[,;]"?\t|\t"?[,;]|^"?\t[^\t]*$|^[^\t]*\t"?$')  # a line whose tabs part nothing
 
-Row = tuple[int, list[str], str | None]  # the lines that it takes up, its cells, and why it cannot be read
+# A spreadsheet runs a cell that starts with one of these signs. Numbers, pairs of them and angles are safe.
+_FORMULA = r"^\s*[-+=@＝＋－＠]"
+_SIGNED_NUMBERS = r"""^\s*[-+][\d.]*([eE][-+]?\d+)?([\s,;:|°º'"′″]+[-+]?[\d.]*)*$"""
+
+
+def find_separator(lines: Sequence[str], asked: str | None = None) -> tuple[str, int]:
+    """The separator that is asked for, or declared, or fits best; and the number of lines that only declare it.
+
+    >>> find_separator(["48,1371;11,5761\\n"]), find_separator(["lat,lon,tags\\n", "48.1,11.5,a;b;c;d\\n"])
+    ((';', 0), (',', 0))
+    """
+    mark = asked and _SEPARATOR_NAMES.get(asked.lower(), asked)
+    if mark and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0.-' or mark.isalnum()):
+        raise UsageError("--separator takes one punctuation character, such as ; or |, or the word tab or space.")
+    if declared := _DECLARED.fullmatch("".join(lines[:1])):
+        return mark or declared[1], 1
+    return mark or header.plain_separator(lines) or _best_separator(lines[: header.SAMPLE_LINES]), 0
+
+
+def _best_separator(lines: Sequence[str]) -> str:
+    marks = filter("".join(lines).__contains__, header.SEPARATORS)
+    fits = {mark: fit for mark in marks if (fit := _fit(lines, mark))}
+    # Under a header with another separator, spaces are inside a cell, as in: 7,at 48.1 11.5
+    if not any(fit[2] for fit in fits.values()) and (fit := _fit(lines, " ")):
+        fits[" "] = fit
+    return max(fits, key=fits.__getitem__, default=",")
+
+
+def _fit(lines: Sequence[str], separator: str) -> tuple[bool, bool, bool, int, float] | None:
+    """How well a separator explains the lines, by: tabs, a pair of numbers, a header, more numbers, equal lengths."""
+    rows = [row[:_SAMPLE_CELLS] for _, row, _ in islice(split_rows(lines, separator), 100) if header.filled(row)]
+    rows = [row for row in rows if not row[0].startswith("# ")] or rows
+    length = header.usual_length(rows)
+    usual = [row for row in rows if len(row) == length]
+    numbers = [sum(bool(header.FRACTION.fullmatch(cell)) for cell in row) for row in usual[-20:]]
+    if length < 2 or (separator == " " and (2 * len(usual) <= len(rows) or max(numbers) < 2)):
+        return None
+    least = header.filled(usual[-1])
+    headed = separator != " " and any(len(row) >= least and header.is_names(row, length) for row in rows[:-1])
+    # Text often holds commas and seldom tabs, so tabs in nearly every line part its cells, unless they pad them.
+    even = len(usual) / len(rows)
+    has_tabs = separator == "\t" and even > 0.9 and not _PADDED.search("\t".join(usual[-1]))
+    return has_tabs, 2 * sum(count >= 2 for count in numbers) >= len(numbers), headed, sum(numbers), even
+
+
+def find_decimal(rows: Sequence[header.Row]) -> str:
+    """The mark in the numbers with the most decimals. Three digits after a mark may be thousands, and count least."""
+    votes = Counter({".": 0})
+    for row in rows:
+        for cell in row[:_SAMPLE_CELLS]:
+            if match := header.FRACTION.fullmatch(cell):
+                votes[match[1]] += 1000 if len(match[2]) > 3 else 1 if len(match[2]) == 3 else 2
+    return votes.most_common(1)[0][0]
 
 
 @cache
@@ -28,7 +89,7 @@ def _patterns(separator: str) -> tuple[re.Pattern[str], re.Pattern[str], re.Patt
     return re.compile(rf'{pad}"((?:[^"]++|"")*+)"{pad}{end}'), re.compile(rf'{pad}"'), re.compile(rf"[^{mark}\r\n]*")
 
 
-def _quoted_row(lines: Sequence[str], first: int, separator: str, length: int | None) -> Row:
+def _quoted_row(lines: Sequence[str], first: int, separator: str, length: int | None) -> SplitRow:
     """Read the row that starts at a line. A quote is special only where it opens a cell."""
     quoted, opening, bare = _patterns(separator)
     text, at, last = lines[first].lstrip(" ") if separator == " " else lines[first], 0, first
@@ -79,7 +140,7 @@ def _is_multiline(cell: str) -> bool:
     return "\n" in cell or "\r" in cell
 
 
-def split_rows(lines: Sequence[str], separator: str, length: int | None = None) -> Iterator[Row]:
+def split_rows(lines: Sequence[str], separator: str, length: int | None = None) -> Iterator[SplitRow]:
     """Every row. One that cannot be read takes up one line, so that the lines after it are rows again.
 
     `length` is the number of cells in a row, where that is known.
@@ -88,7 +149,7 @@ def split_rows(lines: Sequence[str], separator: str, length: int | None = None) 
     while index < len(lines):
         line = lines[index]
         if '"' not in line:
-            row: Row = 1, header.split_line(line, separator), None
+            row: SplitRow = 1, header.split_line(line, separator), None
         elif ((row := _quoted_row(lines, index, separator, length))[2] or row[0] > 1) and line.startswith("# "):
             row = 1, [line.rstrip("\r\n")], None
         yield row
@@ -143,3 +204,10 @@ def _quoted(cells: pa.Array, marks: str, quote_empty: bool) -> pa.Array:
     needed = pc.match_substring_regex(cells, f"[{re.escape(marks)}]" + "|^$" * quote_empty)
     escaped = pc.replace_substring(cells, '"', '""') if _holds_any(cells, '"') else cells
     return pc.if_else(needed, pc.binary_join_element_wise('"', escaped, '"', ""), cells)
+
+
+def inert(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not (signed := matches(cells, _FORMULA)).any():
+        return cells
+    return pc.if_else(signed & ~matches(cells, _SIGNED_NUMBERS), pc.binary_replace_slice(cells, 0, 0, "'"), cells)
