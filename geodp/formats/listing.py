@@ -39,7 +39,7 @@ def list_files(inputs: Sequence[Path], user_from: str | None) -> tuple[list[Entr
                 entries.setdefault(whole, named_file(root, user_from))
             continue
         top = name_text(whole.name if root.is_dir() else whole.stem)
-        for place, entry in (_in_folder if root.is_dir() else _in_zip)(root, whole, PurePosixPath()):
+        for place, entry in (_in_folder if root.is_dir() else in_zip)(root, whole, PurePosixPath()):
             below = entry.inside
             if not place or _is_hidden(below) or not (formats.is_readable(below) or _is_zip(entry.path)):
                 others.append(entry.path)
@@ -79,7 +79,7 @@ def _in_folder(folder: Path, whole: Path, below: PurePosixPath) -> _Found:
         elif not item.is_file():
             yield None, Entry(path, inside)
         elif not _is_hidden(inside) and _is_zip(path) and is_folder(path):
-            yield from _in_zip(path, place, inside.with_suffix(""))
+            yield from in_zip(path, place, inside.with_suffix(""))
         else:
             yield place, Entry(path, inside, size=item.stat().st_size)
 
@@ -115,7 +115,7 @@ def _pass_header(archive: BinaryIO, start: int) -> int:
     return archive.seek(sum(lengths), io.SEEK_CUR)
 
 
-def _in_zip(path: Path, whole: Path, below: PurePosixPath) -> _Found:
+def in_zip(path: Path, whole: Path, below: PurePosixPath) -> _Found:
     """The files in a zip and in the zips inside it."""
     held = 0
     with open_file(path) as file:

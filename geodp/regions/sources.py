@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -77,7 +77,8 @@ def _read_file(path: Path, layer: str | None) -> Features:
         raise UsageError(f"{place} does not exist. Give the path of a file of polygons, such as GeoJSON.")
     from geodp.formats import folders, gis, listing, open_input, streams, zips  # which loads Arrow
 
-    members = listing.list_files([path], None)[0] if path.is_file() and folders.is_folder(path) else []
+    is_zip = path.is_file() and folders.is_folder(path)
+    members = [entry for _, entry in listing.in_zip(path, path, PurePosixPath())] if is_zip else []
     with (members[0].opener if len(members) == 1 else open_input)(path, place) as stream:
         if not zips.file_path(stream):
             if len(data := stream.read(_MOST_UNPACKED + 1)) > _MOST_UNPACKED:
