@@ -91,9 +91,8 @@ def _report(table: "Table", output: str | None) -> None:
 
 
 def _as_json(table: "Table", policy: Policy) -> dict[str, Any]:
-    numbers = {name: values.tolist() for name, values in table._numbers().items() if values is not None}
-    numbers.pop("error", None)
-    columns = {**table._labels(), **numbers, "too_small": table._flags().tolist()}
+    columns = table._columns() | {"too_small": table._flags().tolist()}
+    columns.pop("error", None)
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     errors = {} if table.true is None else {"error": table.error, "reported_error": table.reported_error}
     return {"radius_m": policy.radius, "policy": policy.name, "counts": rows, **errors, "notes": table.notes}

@@ -1,7 +1,7 @@
 """geodp plan"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,7 +15,6 @@ from geodp.units import parse_distance
 
 if TYPE_CHECKING:
     from geodp.columns import Hints
-    from geodp.counts.planning import Plan
     from geodp.formats.model import ReadOptions
 
 _PAGE = """<!doctype html>
@@ -72,7 +71,10 @@ def command(
     from geodp.regions import Regions
 
     share, metres = _share(target), [parse_distance(radius, "--radius") for radius in radii] or RADII
-    _check_paths(sample, output, areas, force)
+    if output is not None:
+        if Path(output).suffix.lower() not in (".svg", ".html", ".htm"):
+            raise UsageError(f"{output}: a plan is saved as a plot or a page. End the name with .svg or .html.")
+        check_output(Path(output), force=force, inputs=[Path(sample), *areas.files])
     if Receipt.beside(sample):
         talk.warn(
             f"{shown_path(sample)} is already fuzzed, so it is smoother than the truth and the errors will be too low."
@@ -88,7 +90,9 @@ def command(
         is_svg = output.lower().endswith(".svg")
         write_text(Path(output), result.svg() if is_svg else f"{_PAGE}{result._repr_html_()}\n</html>\n", force=force)
     if as_json:
-        talk.print_json(_as_json(result))
+        tried = [dict(zip(("radius_m", "error", "reported_error", "too_small"), row, strict=True)) for row in result]
+        about = {"radius_m": result.radius, "target": result.target, "policy": result.policy, "rows": result.size}
+        talk.print_json(about | {"radii": tried})
     else:
         talk.show(result)
     if output is not None:
@@ -104,24 +108,3 @@ def _share(text: str) -> float:
     if not 0 < share < 1:
         raise UsageError("--target is the share of rows that may be misplaced. Give it as 5% or 0.05.")
     return share
-
-
-def _check_paths(sample: str, output: str | None, areas: Areas, force: bool) -> None:
-    if output is not None:
-        if Path(output).suffix.lower() not in (".svg", ".html", ".htm"):
-            raise UsageError(f"{output}: a plan is saved as a plot or a page. End the name with .svg or .html.")
-        check_output(Path(output), force=force, inputs=[Path(sample), *areas.files])
-
-
-def _as_json(result: "Plan") -> dict[str, Any]:
-    rows = [
-        {"radius_m": row.radius, "error": row.error, "reported_error": row.reported_error, "too_small": row.too_small}
-        for row in result
-    ]
-    return {
-        "radius_m": result.radius,
-        "target": result.target,
-        "policy": result.policy,
-        "rows": result.size,
-        "radii": rows,
-    }

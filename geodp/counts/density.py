@@ -26,7 +26,7 @@ from geodp.counts.histogram import (
     to_bins,
     to_cube,
 )
-from geodp.counts.reading import hold_given, receipt_of
+from geodp.counts.reading import Counted, hold_given, receipt_of
 from geodp.counts.table import Counts
 from geodp.counts.tiles import LARGEST_RADIUS, Tile, cell_shares, lay_out
 from geodp.errors import DataError, GeodpWarning, UsageError, warn
@@ -76,7 +76,7 @@ class Density:
         That of the reports, where they came with one.
     """
 
-    def __init__(self, histogram: Histogram, prior: Population | None = None, exact: Any = None) -> None:
+    def __init__(self, histogram: Histogram, prior: Population | None = None, exact: Counted | None = None) -> None:
         bins, self._repeats = histogram.read()
         self._policy, self._bin_size = histogram.policy, histogram.bin_size
         self.total = float(bins.weight.sum())
@@ -85,8 +85,7 @@ class Density:
         self._reports = bins[:3] if exact is None else (*exact.ends[0], exact.weights)
         self._missing = 0 if exact is None else exact.missing
         self._prior = prior
-        self._fits: dict[int, Fit] = {}
-        self._guided_fits: dict[int, Fit] = {}
+        self._fits: dict[tuple[int, float], Fit] = {}
         self._lay_out(bins)
 
     def _lay_out(self, bins: Reports) -> None:
@@ -128,18 +127,24 @@ class Density:
             Anything that `Regions.of` takes.
         """
         regions = Regions.of(regions)
-        return self._estimate(regions, list(self._shares(regions)))
+        return self._estimate(regions, list(self._shares(regions)), self._verdict.trust)
 
     def cells(self) -> "Cells":
         """The estimator's own cells, as arrays `lat`, `lon`, `height`, `width`, `reported` and `estimate`."""
         size = max(self._bin_size, self._tiles[0].grid.cell if self._tiles else self._policy.radius / 8)
-        estimates = [fitted.estimate for fitted in side_by_side(self._best_fit, range(len(self._tiles)))]
-        return _gather_cells(self._tiles, estimates, self._loose, size)
+        fits = side_by_side(partial(self._fit, trust=self._verdict.trust), range(len(self._tiles)))
+        return _gather_cells(self._tiles, [fitted.estimate for fitted in fits], self._loose, size)
 
-    def _fit(self, index: int) -> Fit:
-        if index not in self._fits:
-            self._fits[index] = fit(self._tiles[index])
-        return self._fits[index]
+    def _fit(self, index: int, trust: float = 0) -> Fit:
+        """That of a tile, following the prior by `trust`."""
+        if (index, trust) not in self._fits:
+            tile = self._tiles[index]
+            self._fits[index, trust] = self._guide(index).refit(tile, self._fit(index), trust) if trust else fit(tile)
+        return self._fits[index, trust]
+
+    def _guide(self, index: int) -> Guide:
+        assert self._prior is not None
+        return Guide.of(self._prior, self._tiles[index].grid)
 
     @cached_property
     def _verdict(self) -> Verdict:
@@ -147,16 +152,8 @@ class Density:
         if self._prior is None or not self._tiles:
             return Verdict.against("the reports are too scattered to test it")
         heaviest = np.argsort([-tile.weight[tile.is_owned].sum() for tile in self._tiles])[:_JUDGING_TILES]
-        guides = {at: Guide.of(self._prior, self._tiles[at].grid) for at in heaviest}
+        guides = {at: self._guide(at) for at in heaviest}
         return judge([guide.merits(self._tiles[at], self._fit(at)) for at, guide in guides.items() if len(guide.cell)])
-
-    def _best_fit(self, index: int) -> Fit:
-        if self._prior is None or not (trust := self._verdict.trust):
-            return self._fit(index)
-        if index not in self._guided_fits:
-            tile = self._tiles[index]
-            self._guided_fits[index] = Guide.of(self._prior, tile.grid).refit(tile, self._fit(index), trust)
-        return self._guided_fits[index]
 
     def _shares(self, regions: Regions) -> Iterator[_Share]:
         """For each tile, the regions that reach it and their shares of its cells."""
@@ -167,28 +164,26 @@ class Density:
             is_whole = coverage > 1 - 1e-9
             if not (~is_whole & (coverage > 0)).any():
                 yield _Share(index, found[is_whole], None, None)
-            elif self._prior is None or not (trust := self._verdict.trust):
-                yield _Share(index, found, matrix, matrix)
+            elif trust := self._verdict.trust:
+                yield _Share(index, found, matrix, self._guide(index).shares(regions, found, matrix, trust))
             else:
-                by_points = Guide.of(self._prior, tile.grid).shares(regions, found, matrix, trust)
-                yield _Share(index, found, matrix, by_points)
+                yield _Share(index, found, matrix, matrix)
 
-    def _estimate(self, regions: Regions, shares: list[_Share], guided: bool = True) -> Array:
-        fit_of = self._best_fit if guided else self._fit
-        side_by_side(fit_of, [share.tile for share in shares if share.matrix is not None])
+    def _estimate(self, regions: Regions, shares: list[_Share], trust: float) -> Array:
+        side_by_side(partial(self._fit, trust=trust), [share.tile for share in shares if share.matrix is not None])
         estimate = regions.tally(*self._loose[:3]).astype(float)
         for index, found, by_area, matrix in shares:
             tile = self._tiles[index]
             if matrix is None:
                 estimate[found] += tile.weight[tile.is_owned].sum()
             else:
-                estimate[found] += (matrix if guided else by_area) @ fit_of(index).estimate.ravel()
+                estimate[found] += (matrix if trust else by_area) @ self._fit(index, trust).estimate.ravel()
         return np.asarray(np.minimum(estimate, self.total))
 
     def _intervals(self, regions: Regions) -> tuple[Array, Array, Array]:
         """The estimates, and the two ends of their 95% intervals."""
         shares = list(self._shares(regions))
-        estimate = self._estimate(regions, shares)
+        estimate = self._estimate(regions, shares, self._verdict.trust)
         errors = np.tile(intervals.Z95**2 * self._loose_variance(regions), (2, 1))
 
         def of_tile(share: _Share) -> Array:
@@ -200,7 +195,7 @@ class Density:
             errors[:, share.regions] += found
         down, up = np.sqrt(errors)
         # The reports cannot check a prior's detail, so the intervals hold all that they would hold without it.
-        unguided = self._estimate(regions, shares, guided=False) if self._verdict.trust else estimate
+        unguided = self._estimate(regions, shares, 0) if self._verdict.trust else estimate
         return estimate, np.minimum(unguided - down, estimate - down / 2), np.maximum(unguided + up, estimate + up / 2)
 
     def _loose_variance(self, regions: Regions) -> Array:
@@ -220,7 +215,7 @@ class Density:
             squares, codes = np.unique(bin_keys(*to_cube(*tile.grid.degrees(row, column)), size), return_inverse=True)
             row, column = (np.bincount(codes, place) / np.bincount(codes) for place in (row, column))
             shares = sparse.csr_array(matrix.T @ sparse.eye_array(len(regions) + 1, format="csr")[found])
-            odds = self._best_fit(index).prior.astype(float) + 1e-9
+            odds = self._fit(index, self._verdict.trust).prior.astype(float) + 1e-9
             numbers.append(squares)
             for part in np.array_split(np.arange(len(row)), len(row) // _SQUARES_AT_ONCE + 1):
                 chances.append(tile.grid.origins(row[part], column[part], odds, _TRIES, rng) @ shares)
@@ -270,6 +265,9 @@ class CrowdDensity(Density):
         self._draws = self._counts.sum() / self._squares.sum()  # in a unit of weight
         self._lat, self._lon, self._homes = self._cells.origins(self._counts * self._draws)
         self._chances: dict[Regions, Any] = {}
+
+    def estimates(self, regions: Any) -> Array:
+        return self._intervals(Regions.of(regions))[0]
 
     def _intervals(self, regions: Regions) -> tuple[Array, Array, Array]:
         shares = self._origins(regions).chances

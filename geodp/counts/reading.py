@@ -49,7 +49,7 @@ from geodp.points import _seconds as seconds_of
 from geodp.release.cluster import Sealed
 from geodp.release.default_policy import policy_for
 from geodp.release.receipt import Receipt
-from geodp.release.workers import Progress, Runner, ahead
+from geodp.release.workers import Runner, ahead
 from geodp.units import format_period, plural
 
 Watch = Callable[["Located"], None]  # is shown each chunk with all its columns
@@ -264,7 +264,7 @@ class Passes:
     """
 
     def __init__(
-        self, table: Any, how: Reading, run: Runner = starmap, progress: Progress | None = None, watch: Any = None
+        self, table: Any, how: Reading, run: Runner = starmap, progress: Any = None, watch: Watch | None = None
     ) -> None:
         self.how, self._run, self._progress, self._watch = how, run, progress, watch
         if _is_dask_frame(table):

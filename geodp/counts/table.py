@@ -11,7 +11,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -123,15 +123,15 @@ class Table:
         largest = float(np.abs(self.estimate[np.isfinite(self.estimate)]).max(initial=0))
         return max(0, 2 - math.floor(math.log10(largest))) if 0 < largest < 20 else 0
 
-    def _labels(self) -> dict[str, list[Any]]:
+    def _columns(self) -> dict[str, list[Any]]:
+        """A value for each row: those of the axes, and then the numbers. `reported` may hold only None."""
         axes = self._axes()
-        return dict(zip(axes, map(list, zip(*itertools.product(*axes.values()), strict=True)), strict=True))
-
-    def _numbers(self) -> dict[str, NDArray[Any] | None]:
-        columns = {"reported": self.reported, "estimate": self.estimate, "low": self.low, "high": self.high}
+        labels = dict(zip(axes, map(list, zip(*itertools.product(*axes.values()), strict=True)), strict=True))
+        reported = np.full(len(self), None) if self.reported is None else self.reported
+        numbers = {"reported": reported, "estimate": self.estimate, "low": self.low, "high": self.high}
         if self.true is not None:
-            columns |= {"true": self.true, "error": self.estimate - self.true}
-        return {name: None if values is None else values.ravel() for name, values in columns.items()}
+            numbers |= {"true": self.true, "error": self.estimate - self.true}
+        return labels | {name: values.ravel().tolist() for name, values in numbers.items()}
 
     def _flags(self) -> NDArray[np.bool_]:
         return np.zeros(len(self), bool) if self.too_small is None else self.too_small.ravel()
@@ -146,14 +146,14 @@ class Table:
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         """Headers and cells for people to read. Names are safe for a terminal, and not yet for HTML."""
-        labels, flags = self._labels(), self._flags()
-        numbers = {name: values for name, values in self._numbers().items() if values is not None}
-        rows = []
+        columns = {name: values for name, values in self._columns().items() if values[0] is not None}
+        rows, flags, names = [], self._flags(), len(self._axes())
         for at in self._shown():
-            first, *others = (printable(str(column[at])) for column in labels.values())
-            counts = (f"{values[at]:z,.{self.decimals}f}" for values in numbers.values())
+            cells = [values[at] for values in columns.values()]
+            first, *others = (printable(str(cell)) for cell in cells[:names])
+            counts = (f"{cell:z,.{self.decimals}f}" for cell in cells[names:])
             rows.append([first + (" *" if flags[at] else ""), *others, *counts])
-        return [*labels, *numbers], rows
+        return list(columns), rows
 
     def _footnotes(self) -> list[str]:
         lines = [TOO_SMALL] if self._flags().any() else []
@@ -183,7 +183,7 @@ class Table:
         import pandas as pd
 
         flags = {} if self.too_small is None else {"too_small": self._flags()}
-        return pd.DataFrame({**self._labels(), **self._numbers(), **flags})
+        return pd.DataFrame(self._columns() | flags)
 
     def to_geopandas(self) -> Any:
         """A GeoDataFrame in WGS 84 of the rows that have a shape, so without ``(outside)``.
@@ -500,26 +500,24 @@ def check_suffix(path: Path) -> None:
 def _saved(table: Table) -> dict[str, list[Any]]:
     """The columns, with two more decimals than are shown. Whole numbers are integers, and unknown ones None."""
 
-    def rounded(value: float) -> float | None:
-        value = round(float(value), table.decimals + 2)
+    def rounded(value: Any) -> Any:
+        if not isinstance(value, float):
+            return value
+        value = round(value, table.decimals + 2)
         return int(value) if value.is_integer() else value if math.isfinite(value) else None
 
-    return table._labels() | {
-        name: [None] * len(table) if values is None else list(map(rounded, values.tolist()))
-        for name, values in table._numbers().items()
-    }
+    return {name: list(map(rounded, values)) for name, values in table._columns().items()}
 
 
 def _csv(table: Table) -> bytes:
-    columns, axes = _saved(table), table._axes()
-    labels = {label: _csv_text(str(label)) for axis in axes.values() for label in axis}
-    cells = (map(labels.get, column) if name in axes else column for name, column in columns.items())
-    rows = (",".join("" if cell is None else str(cell) for cell in row) for row in (columns, *zip(*cells, strict=True)))
-    return ("\n".join(rows) + "\n").encode()
+    columns, cell = _saved(table), lru_cache(maxsize=1 << 16)(_csv_cell)  # names repeat from row to row
+    return "".join(",".join(map(cell, row)) + "\n" for row in (columns, *zip(*columns.values(), strict=True))).encode()
 
 
-def _csv_text(name: str) -> str:
-    name = printable(name)
+def _csv_cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    name = printable(value)
     if unicodedata.normalize("NFKC", name).lstrip()[:1] in tuple("=+-@") and not re.fullmatch(r"-\d+(\.\d+)?", name):
         name = "'" + name
     # Semicolons are quoted too: in much of the world a spreadsheet would start a new cell there.
@@ -534,12 +532,11 @@ def _geojson(table: Table) -> bytes:
 def _arrow(table: Table) -> Any:
     import pyarrow as pa
 
-    columns = {
-        name: labels if all(isinstance(label, int) for label in labels) else list(map(str, labels))
-        for name, labels in table._labels().items()
-    }
-    for name, values in table._numbers().items():
-        columns[name] = pa.nulls(len(table), pa.float64()) if values is None else pa.array(values)
+    columns = table._columns()
+    if not all(isinstance(group, int) for group in columns.get("group", ())):
+        columns["group"] = list(map(str, columns["group"]))
+    if table.reported is None:
+        columns["reported"] = pa.nulls(len(table), pa.float64())
     shapes = pa.array(shapely.to_wkb(table._geometry()), pa.binary())
     return pa.table({**columns, "too_small": table._flags(), "geometry": shapes})
 
