@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from geodp.aggregate.budget import Budget, check_epsilon
 from geodp.counts import Counts
-from geodp.errors import DataError, PrivacyWarning, UsageError, import_extra
+from geodp.errors import DataError, UsageError, import_extra, warn
 from geodp.noise import keys
 from geodp.noise.blocks import Floats
 from geodp.noise.geodesy import check_positions
@@ -138,7 +137,7 @@ def _number_users(ids: Any, present: NDArray[np.bool_], seen: _Seen) -> NDArray[
         if name := canonical_id(spelling):
             numbers[code], first_spelling = seen.setdefault(name, (len(seen), spelling))
             if spelling != first_spelling:
-                warnings.warn(MERGED_USERS, PrivacyWarning, stacklevel=2)
+                warn(MERGED_USERS)
     users = numbers[codes[present]]
     if (users < 0).any():
         raise DataError("a row with a position has no user, so it cannot be capped. Give it an id, or remove it.")

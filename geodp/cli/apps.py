@@ -7,7 +7,7 @@ import click
 
 from geodp.cli import talk
 from geodp.cli.locate import format_time, state_option
-from geodp.cli.options import json_option, privacy_options
+from geodp.cli.options import flags_of, json_option, privacy_options, with_flags
 from geodp.errors import UsageError, shown_path
 from geodp.noise.policies import Exposure
 from geodp.noise.privacy import Privacy, telling_distance
@@ -102,17 +102,14 @@ def list_apps(state: str | None, as_json: bool) -> None:
 @click.argument("app")
 @click.argument("access", required=False, type=click.Choice(["precise", "denied"]))
 @click.option("--decimals", type=int, metavar="N", help=f"Round reports; 2 is about 1 km.  [default: {DECIMALS}]")
-@click.option("--crowd", type=int, metavar="K", help="Give only reports that K residents of --population would give.")
-@click.option("--population", metavar="FILE", help="A public layer of where people live. It must stay as it is.")
-@click.option("--population-crs", metavar="CRS", help="The layer's coordinate system.")
-@click.option("--population-cell", metavar="D", help="The side of the layer's squares, such as 200m.")
+@(lambda command: with_flags(command, flags_of("crowd", "population", "population_crs", "population_cell")))
 @user_option
 @state_option
 @privacy_options(required=False)
 def set_app(
     app: str, access: Any, user: str | None, state: str | None, privacy: Privacy | None, **options: Any
 ) -> None:
-    """Make an app precise, denied, or fuzzy with the privacy given.
+    """Make an app precise, denied, or fuzzy with the privacy given. The layer of a crowd must stay as it is.
 
     \b
     Examples:
