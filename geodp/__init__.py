@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from geodp.provider import Fix, Provider
     from geodp.regions import Regions
     from geodp.regions.layers import Population
-    from geodp.release.job import Job, fuzz_file, fuzz_table
+    from geodp.release.functions import fuzz_file, fuzz_table
+    from geodp.release.job import Job
     from geodp.release.receipt import Receipt
 
 _HOMES = {
@@ -41,7 +42,8 @@ _HOMES = {
     "provider": ("Fix", "Provider"),
     "regions": ("Regions",),
     "regions.layers": ("Population",),
-    "release.job": ("Job", "fuzz_file", "fuzz_table"),
+    "release.functions": ("fuzz_file", "fuzz_table"),
+    "release.job": ("Job",),
     "release.receipt": ("Receipt",),
 }
 

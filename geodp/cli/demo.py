@@ -73,7 +73,7 @@ def _run(folder: Path) -> "Counts":
     from geodp.maps.overview import Overview
     from geodp.maps.page import Sheet
     from geodp.release.claims import claims
-    from geodp.release.job import fuzz_file
+    from geodp.release.functions import fuzz_file
     from geodp.units import format_distance
 
     city, districts = synthetic.city(), synthetic.districts()

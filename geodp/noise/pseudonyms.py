@@ -83,11 +83,6 @@ def pseudonyms(key: Key, ids: list[str], purpose: str = "user") -> list[str]:
     return [f"{purpose[0]}{digest.hex()}" if text else "" for text, digest in zip(ids, digests, strict=True)]
 
 
-def pseudonym(key: Key, value: object) -> str:
-    """The pseudonym of one user."""
-    return pseudonyms(key, [canonical_id(value)])[0]
-
-
 def factorize(ids: Any) -> tuple[NDArray[np.intp], list[Any]]:
     """The distinct values of `ids` as they are spelt, and each element's index among them, flat."""
     arrow = sys.modules.get("pyarrow")

@@ -1,11 +1,12 @@
 """A release of a table in memory: the same kind of table comes back."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from geodp.errors import DataError
+from geodp.errors import DataError, UsageError
 from geodp.formats.dataframes import open_table
 from geodp.release.accounting import make_receipt
 from geodp.release.fuzzer import Fuzzer, Prepared, prepare
@@ -36,6 +37,30 @@ def release_table(job: Settings, table: Any, *, dry_run: bool = False) -> tuple[
         run, plans = better
         safe, totals = attempt(run, plans)
     return safe, make_receipt(run, plans, totals, zones), totals
+
+
+def release_batch(job: Settings, batch: Any, whole_users: bool) -> tuple[Any, Receipt]:
+    """Release a part of a larger table, or refuse what a part alone cannot do rightly."""
+    if job._columns is None:
+        raise UsageError("batches need a job whose columns, policy and key are fixed. Use job.save(path, sample).")
+    if (job.policy == "trace" or job.every) and not whole_users:
+        raise UsageError(
+            "a user's rows are fuzzed together, and a batch may cut them apart. Group the rows so that each batch "
+            "holds all rows of its users, and pass whole_users=True."
+        )
+    if job.policy == "independent" and job.row_id is None:
+        raise UsageError(
+            "under independent noise, a row that comes again in another batch would get a second report. Save the "
+            "job with row_id=, a column that is unique."
+        )
+    # One batch says nothing of whether the zones fit the table. That was checked on the sample.
+    safe, receipt, _ = release_table(replace(job, allow_unused_zones=True, _is_batch=True), batch)
+    if receipt.shuffled:
+        raise DataError(
+            "the rows are sorted by place, which no single batch can undo. Order them by user and time, or by a "
+            "hash of the row id; or, if they never leave in this order, save the job with keep_order=True."
+        )
+    return safe, receipt
 
 
 def fuzz_rows(part: Input, run: Run, plan: Plan, prepared: Prepared, keep_keys: bool = False) -> tuple[Any, Totals]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from geodp.columns import SAMPLE_ROWS, Columns, read_table, take_sample
+from geodp.errors import UsageError
 from geodp.formats.folders import Entry, open_entry
 from geodp.formats.model import Chunk, Source
 from geodp.release.fuzzer import Fuzzer, Survey
@@ -67,6 +68,8 @@ class Input:
         if self._held:
             yield self._held if self._chunks is None else replace(self._held, chunks=iter(self._chunks))
         elif self.entry is None:
+            if self.job.user_from:
+                raise UsageError("user_from needs files, and a table has no name. Use fuzz_file, or pass user=.")
             yield self.table.source(self.scope or "the table")
         else:
             with open_entry(self.entry, self.job._reading) as source:

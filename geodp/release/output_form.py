@@ -21,13 +21,12 @@ class OutputForm:
     geometry: Geometry
     clock: Clock | None  # written as one column of timestamps
     track: str | None  # a column to add, which makes all rows one line
-    is_zoned: bool  # the times state their zone
     cannot_hold_missing: str | None  # the name of a format that has no room for a row without a position
 
     def finish(self, out: dict[str, pa.Array], seconds: Floats | None) -> dict[str, pa.Array]:
         """Columns that have passed the gate, in this form. `seconds` are their published times."""
         if self.clock and seconds is not None and not pa.types.is_timestamp(out[self.clock.columns[0]].type):
-            kind = pa.timestamp("ms", "UTC" if self.is_zoned else None)
+            kind = pa.timestamp("ms", "UTC" if self.clock.zoned else None)
             milliseconds = np.rint(np.nan_to_num(seconds) * 1000).astype(np.int64)
             out = {name: cells for name, cells in out.items() if name not in self.clock.columns[1:]}
             out[self.clock.columns[0]] = pa.array(milliseconds, kind, mask=np.isnan(seconds))
@@ -58,6 +57,4 @@ def make_form(run: Run, plan: Plan, source: Source, format: Format) -> OutputFor
     if clock and is_line and not own:
         track = None if user in names else unique_name("track", names)
         geometry = replace(geometry, track=track or user)
-    return OutputForm(
-        (pair, *pairs[1:]), geometry, clock, track, plan.is_zoned, None if format.holds_missing else format.name
-    )
+    return OutputForm((pair, *pairs[1:]), geometry, clock, track, None if format.holds_missing else format.name)

@@ -48,7 +48,6 @@ class Plan:
     is_log: bool
     is_route: bool  # under a policy with a step, its rows are joined into lines. Otherwise each stands alone
     is_recording: bool  # its lines never go on in another input
-    is_zoned: bool  # its times state their zone
     has_lines: bool  # of its format's own
     is_long: bool  # it has more rows than the sample
     in_runs: bool  # each user's rows stand together, so that they can be drawn as a line
@@ -132,7 +131,6 @@ def make_plan(
         is_log=bool(look.why_log),
         is_route=look.is_route,
         is_recording=source.is_track or (columns.user is None and not job.one_user),
-        is_zoned=bool(columns.time and columns.time.zoned),
         has_lines=has_lines,
         is_long=len(sample) == SAMPLE_ROWS,
         in_runs=bool(2 * np.count_nonzero(np.diff(codes)) < len(codes)),

@@ -1,11 +1,13 @@
 """The settings of a release. Each is written here once, and from here feeds the flags, the functions and a job file."""
 
+import inspect
 import os
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from geodp.columns import Hints, Names, as_names, zone_of
 from geodp.errors import UsageError
@@ -17,6 +19,7 @@ from geodp.noise.privacy import Privacy, warn_if_small
 from geodp.units import parse_period
 
 AnyPath = str | os.PathLike[str]
+Documented = TypeVar("Documented")
 
 NAMES = "COL..."  # what a setting takes, as its flag shows it: any number of columns,
 FILE = "FILE"  # a path or, in Python, what was read from one,
@@ -151,7 +154,16 @@ class Settings:
         return given | ({"spread": True} if self.spread else {})
 
 
+DEFAULTS = {one.name: one.default for one in fields(Settings) if one.metadata}
 FLAGS = {one.name: one for one in fields(Settings) if one.metadata.get("takes") is not None}  # a job file has these too
+
+
+def described(thing: Documented) -> Documented:
+    """Let `help` and the reference list the settings where a docstring says ``**settings``."""
+    about = (textwrap.fill(Settings.__dataclass_fields__[name].metadata["about"], 110) for name in DEFAULTS)
+    entries = (f"{name}\n{textwrap.indent(text, '    ')}" for name, text in zip(DEFAULTS, about, strict=True))
+    thing.__doc__ = inspect.cleandoc(thing.__doc__ or "").replace("**settings", "\n".join(entries))
+    return thing
 
 
 def flag(name: str) -> str:

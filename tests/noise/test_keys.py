@@ -43,7 +43,7 @@ def test_pinned_reports(options, limit, expected):
 
 
 def test_pinned_pseudonyms():
-    assert [pseudonyms.pseudonym(KEY, value) for value in (7, "ada", None)] == [
+    assert pseudonyms.pseudonyms(KEY, [pseudonyms.canonical_id(value) for value in (7, "ada", None)]) == [
         "u5978e42b050cecda4323",
         "u0947bee7aeb87d93d821",
         "",

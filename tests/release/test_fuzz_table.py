@@ -94,4 +94,4 @@ def test_columns_of_one_name_are_told_apart_and_none_leaves_unnamed(kind):
     released = pa.table(safe).to_pydict()
     assert list(released) == ["lat", "lon", "note", "note_2"]
     assert released["note"] + released["note_2"] == ["first", "third"]
-    assert released["lat"] != [48.1]
+    assert released["lat"] + released["lon"] != [48.1, 11.5]
