@@ -91,7 +91,7 @@ class Totals:
     """Columns of numbers, summed by key. Adding takes in further rows, which wait until there are many to sum."""
 
     def __init__(self, keys: Array, *columns: Array) -> None:
-        self._summed = [column[:0].copy() for column in (keys, *columns)]
+        self._summed = [keys[:0].copy(), *np.empty((len(columns), 0))]
         self._waiting = [[keys, *columns]]
 
     def __add__(self, other: "Totals") -> "Totals":
@@ -107,9 +107,15 @@ class Totals:
     def read(self) -> list[Array]:
         """The keys in order, and then each column's sums."""
         if self._waiting:
-            columns = map(np.concatenate, zip(self._summed, *self._waiting, strict=True))
-            keys, codes = np.unique(next(columns), return_inverse=True)
-            self._summed, self._waiting = [keys, *(np.bincount(codes, column) for column in columns)], []
+            (keys, *columns), self._waiting = zip(*self._waiting, strict=True), []
+            keys, codes = np.unique(np.concatenate(keys), return_inverse=True)
+            places = np.searchsorted(self._summed[0], keys)
+            is_new = places == np.searchsorted(self._summed[0], keys, "right")
+            gaps, moved = places[is_new], places + np.cumsum(is_new) - is_new
+            self._summed[0] = np.insert(self._summed[0], gaps, keys[is_new])
+            for at, column in enumerate(columns, 1):  # one at a time, to save memory
+                self._summed[at] = np.insert(self._summed[at], gaps, 0)
+                self._summed[at][moved] += np.bincount(codes, np.concatenate(column))
         return self._summed
 
     def shares(self, keys: Array, weights: Array) -> Array:
