@@ -80,7 +80,7 @@ def track_figures(data, keys):
         runs = []
         for seed in range(keys):
             release = Release(policy, lat, lon, user, time, np.random.default_rng(seed))
-            fits = tracks.recover(user, time, release.reports, truth, geometry.NoiseModel.promised(release.law))
+            fits = tracks.recover(user, time, release.reports, truth, release.law)
             fuzzed_length, true_length = (
                 geometry.length(np.diff(xyz, axis=0))[linked].sum() for xyz in (release.reports, truth)
             )
@@ -101,9 +101,9 @@ def track_oracle(release, user, time, truth):
     rows = smoothing.SortedReports(user, time, release.reports)
     knots = smoothing.Knots(rows, release.law.step) if release.law.step else None
     log = knots.log if knots else rows
-    graph = sticky.Graph.of(log, geometry.NoiseModel.promised(release.law))
+    graph = sticky.Graph(log, release.law)
     centres = release.centres[geometry.group_rows(log.user, *log.reports.T)[1]]
-    path = sticky.through_faces(graph, centres, np.zeros(len(centres)), log.origin, release.law.cell)
+    path = sticky.through_faces(graph, centres, np.zeros(len(centres)), release.law.cell)
     path = knots.at_rows(path) if knots else path
     paths = (path, *(smoothing.pull_together(path, width) for width in (50, 100)))
     return min(np.median(geometry.length(geometry.onto_ellipsoid(one) - truth)) for one in paths)
@@ -320,7 +320,7 @@ def real_zone_figures(log, draws=10):
     for _, rows in log.groupby("uid"):
         truth, time = rows[["lat", "lon"]].to_numpy().T, rows.time.to_numpy("datetime64[s]").astype(float)
         user, xyz = np.zeros(len(time), int), geometry.to_xyz(*truth)
-        home = geodesy.from_ecef(*homes.find_homes(user, xyz, homes.stop_rows(user, time, xyz))[0][0])
+        home = geodesy.from_ecef(*homes.find_homes(user, xyz, homes.stop_rows(user, time, truth))[0][0])
         for _ in range(draws):
             errors = heading_attack(truth, time, zone_centre(*home, rng), 700, "exact", rng)
             results["trips"].append(max(errors))
@@ -340,7 +340,7 @@ def column_figures(count):
         truth = np.array(geodesy.step(*TOWN, north, east))
         fuzzed = geodp.fuzz(lat=truth[0], lon=truth[1], privacy=PRIVACY, rng=rng)
         degrees, row, never = np.array([truth, [fuzzed.lat, fuzzed.lon]]), np.arange(2000), np.full(2000, np.nan)
-        rows = geometry.MatchedRows(row, row, 0 * row, degrees, never, never, never, geometry.NoiseModel.laplace(500))
+        rows = geometry.MatchedRows(row, row, 0 * row, degrees, never, never, never, geometry.laplace(500))
         labels = rng.permutation(10**5)
         cells = {
             f"{side} m squares": labels[(north // side * 100 + east // side).astype(int)] for side in (120, 500, 1000)

@@ -14,7 +14,7 @@ from scipy.special import bdtrc
 
 from geodp.audit import homes, linkage, tracks, zones
 from geodp.audit.attacks import Case
-from geodp.audit.geometry import FEW, FOUND_WITHIN, Array, MatchedRows, NoiseModel
+from geodp.audit.geometry import FEW, FOUND_WITHIN, Array, MatchedRows
 from geodp.audit.inputs import Options
 from geodp.audit.linkage import Linker
 from geodp.audit.report import Advice, Report, least, metres, noise_section, results, some_of, undoes_noise
@@ -367,7 +367,5 @@ def _fuzzed_again(rows: MatchedRows, law: Policy, period: float, seed: int = 0) 
     user, time = None if law.follows_rows else rows.user, rows.true_time if law.step else None
     privacy = Privacy.from_radius(law.privacy.radius) if law.step else law.privacy
     reports = fuzz(lat=lat, lon=lon, privacy=privacy, policy=law.name, user=user, time=time, rng=simulation_rng(seed))
-    noise, time = NoiseModel.promised(law), rows.time if time is None else time
-    return replace(
-        rows, degrees=np.array([[lat, lon], [reports.lat, reports.lon]]), noise=noise, time=time, period=period
-    )
+    degrees = np.array([[lat, lon], [reports.lat, reports.lon]])
+    return replace(rows, degrees=degrees, noise=law, time=rows.time if time is None else time, period=period)

@@ -8,17 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from geodp.audit import columns, displacement, homes, inputs, layout, leaks, linkage, population, text, tracks, zones
-from geodp.audit.geometry import (
-    Array,
-    MatchedRows,
-    NoiseModel,
-    grid_keys,
-    group_rows,
-    is_one_track,
-    present,
-    scores,
-    to_xyz,
-)
+from geodp.audit.geometry import Array, MatchedRows, grid_keys, group_rows, is_one_track, laplace, present, scores
 from geodp.audit.inputs import Dataset, Options
 from geodp.audit.leaks import Leak
 from geodp.audit.matching import Sides
@@ -120,7 +110,7 @@ class Case:
         times = original.time[source], release.time[target]
         for (released, own), degrees in zip(self.sides.pairs.items(), self.sides.matched, strict=True):
             if (filled := ~np.isnan(degrees[0])).any():
-                stops = homes.stop_rows(original.people[0], original.time, to_xyz(*original.positions[own]))[source]
+                stops = homes.stop_rows(original.people[0], original.time, original.positions[own])[source]
                 rows = MatchedRows(source, target, user, degrees.reshape(2, 2, -1), *times, stops)
                 yield released, replace(rows.take(filled), period=self.done.round_time or 0)
 
@@ -137,7 +127,7 @@ class Case:
         if not self.moves:
             return rows
         law = None if self.moves[0].problems else self.promise.law
-        noise = NoiseModel.promised(law) if law else NoiseModel.laplace(self.moves[0].radius_m)
+        noise = law or laplace(self.moves[0].radius_m)
         is_grouped = self.has_users or noise.cell or noise.step or is_one_track(rows.truth, noise.radius)
         return replace(rows, noise=noise, user=rows.user if is_grouped else np.arange(len(rows)))
 

@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -59,40 +58,22 @@ class Narrowing:
     narrows: bool  # the gain is large, and more than chance explains
 
 
-@dataclass(frozen=True)
 class Values:
     """One column's cells in the sample, as text. `seconds` is what they mean if they were read as times."""
 
-    cells: pa.Array
-    seconds: Array | None = None
+    def __init__(self, cells: pa.Array, seconds: Array | None = None) -> None:
+        self.cells, self.filled = cells, np.asarray(pc.not_equal(cells, ""), bool)
+        whole = self._fills(text.as_floats(cells)) or ([] if seconds is None else [seconds])
+        self.is_number = bool(whole)
+        self.numbers = whole or self._fills(*_inner_numbers(cells))  # NaN where there is none
 
-    @cached_property
-    def filled(self) -> Array:
-        return np.asarray(pc.not_equal(self.cells, ""), bool)
+    def _fills(self, *numbers: Array) -> list[Array]:
+        return [values for values in numbers if np.isfinite(values).sum() >= 0.8 * self.filled.sum()]
 
-    @cached_property
-    def _whole(self) -> Array | None:
-        values = text.as_floats(self.cells)
-        return values if np.isfinite(values).sum() >= 0.8 * self.filled.sum() else None
-
-    @cached_property
-    def numbers(self) -> list[Array]:
-        """The column as a number, or else the first numbers inside its cells. NaN where there is none."""
-        if self._whole is not None or self.seconds is not None:
-            return [values for values in (self._whole, self.seconds) if values is not None][:1]
-        encoded = self.cells.dictionary_encode()
-        table = np.full((len(encoded.dictionary), _MOST_NUMBERS), np.nan)
-        for row, cell in zip(table, encoded.dictionary.to_pylist(), strict=True):
-            found = re.findall(r"[0-9]{1,30}(?:\.[0-9]+)?", cell[:500])[:_MOST_NUMBERS]
-            row[: len(found)] = found
-        inner = table[np.asarray(encoded.indices)].T
-        return [values for values in inner if np.isfinite(values).sum() >= 0.8 * self.filled.sum()]
-
-    @cached_property
     def ranks(self) -> list[Array]:
         """Each row's place from 0 to 1 in every order that the column has: of its numbers, and of its text."""
         orders = list(self.numbers)
-        if self._whole is None and self.seconds is None:
+        if not self.is_number:
             orders.append(np.where(self.filled, np.asarray(pc.rank(self.cells, tiebreaker="dense")), np.nan))
         return [np.where(np.isnan(v), np.nan, np.searchsorted(np.sort(v), v) / len(v)) for v in orders]
 
@@ -101,11 +82,21 @@ class Values:
         cells = [cell[:40] for cell in self.cells.take(rows).to_pylist()]
         if all(re.fullmatch(r"-?[0-9]+", cell) for cell in cells):
             return list(map(int, cells))
-        if self._whole is not None or self.seconds is not None:
+        if self.is_number:
             return [int(value) for value in np.nan_to_num(self.numbers[0][rows] * 1000).round()]
         digit = {letter: value for value, letter in enumerate(sorted(set("".join(cells))))}
         base, width = len(digit), max(map(len, cells))
         return [sum(digit[letter] * base ** (width - at) for at, letter in enumerate(cell)) for cell in cells]
+
+
+def _inner_numbers(cells: pa.Array) -> Array:
+    """The first numbers inside each cell, of shape (numbers, rows)."""
+    encoded = cells.dictionary_encode()
+    table = np.full((len(encoded.dictionary), _MOST_NUMBERS), np.nan)
+    for row, cell in zip(table, encoded.dictionary.to_pylist(), strict=True):
+        found = re.findall(r"[0-9]{1,30}(?:\.[0-9]+)?", cell[:500])[:_MOST_NUMBERS]
+        row[: len(found)] = found
+    return table[np.asarray(encoded.indices)].T
 
 
 # Exact copies
@@ -248,7 +239,7 @@ def line_up(columns: Mapping[str, Values], rows: MatchedRows) -> dict[str, Narro
     row's. The rows that they know never include the attacked row's own recording, and the weights are learnt elsewhere
     on the map. Columns are left out where too few rows lie close together to tell.
     """
-    ranks = {name: values.ranks for name, values in columns.items() if values.ranks}
+    ranks = {name: values.ranks() for name, values in columns.items()}
     designs = list(_designs(rows)) if ranks else []
     alarm = FALSE_ALARM / max(1, len(designs) * (len(ranks) + 1))
     found: dict[str, Narrowing] = {}

@@ -1,6 +1,6 @@
 """The rows that are attacked, in Earth-centred metres because those have no seam or pole, and ways to group them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,14 +11,14 @@ from scipy.sparse import coo_array
 
 from geodp.noise import geodesy
 from geodp.noise.keys import simulation_rng
-from geodp.noise.policies import Policy
+from geodp.noise.policies import LARGEST_RADIUS, Policy, make_policy
+from geodp.noise.privacy import Privacy
 
 Array = NDArray[Any]
 
 FEW = 20  # users or rows: a figure over fewer is rough, and tells about each of them
 FOUND_WITHIN = 50.0  # metres: a home that an attack comes this close to is found
 _GPS_RADIUS = 25.0  # metres: what an attack takes for the accuracy circle of unfuzzed data
-RADIUS_PER_SCALE = 4.744  # of planar Laplace noise
 
 
 class Score(NamedTuple):
@@ -33,32 +33,12 @@ def scores(release: Mapping[Any, Any], unfuzzed: Mapping[Any, Any]) -> dict[Any,
     return {name: Score(float(np.median(release[name])), float(np.median(unfuzzed[name]))) for name in release}
 
 
-@dataclass(frozen=True)
-class NoiseModel:
-    """What the attacker believes about the distance from a position to its report."""
-
-    radius: float
-    pdf: Callable[[Array], Array]
-    cell: float = 0.0  # the side of the sticky lattice's cubes
-    step: float | None = None  # seconds between the knots of a trace
-
-    @property
-    def scale(self) -> float:
-        """1/ε of planar Laplace noise that is as wide."""
-        return self.radius / RADIUS_PER_SCALE
-
-    @classmethod
-    def promised(cls, law: Policy) -> "NoiseModel":
-        return cls(law.radius, law.pdf, law.cell, law.step)
-
-    @classmethod
-    def laplace(cls, radius: float) -> "NoiseModel":
-        radius = max(radius, _GPS_RADIUS)
-        scale = radius / RADIUS_PER_SCALE
-        return cls(radius, lambda r: np.exp(-r / scale) / (2 * np.pi * scale**2))
+def laplace(radius: float) -> Policy:
+    """Planar Laplace noise: what the attacker assumes where no promised law holds."""
+    return make_policy(Privacy.from_radius(min(max(radius, _GPS_RADIUS), LARGEST_RADIUS)), decimals=7)
 
 
-UNFUZZED = NoiseModel.laplace(_GPS_RADIUS)
+UNFUZZED = laplace(_GPS_RADIUS)
 
 
 @dataclass(frozen=True)
@@ -72,7 +52,7 @@ class MatchedRows:
     true_time: Array
     time: Array  # as released
     stops: Array  # judged on the whole original
-    noise: NoiseModel = UNFUZZED
+    noise: Policy = UNFUZZED  # what the attacker believes
     period: float = 0  # to which the released times are rounded, or 0
 
     def __len__(self) -> int:
@@ -134,11 +114,6 @@ def normals(xyz: Array) -> Array:
 
 def length(vectors: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("...i,...i", vectors, vectors)))
-
-
-def spread_in_cube(n: int) -> Array:
-    """Points spread evenly through the unit cube (an additive recurrence)."""
-    return np.arange(1, n + 1)[:, None] * 1.2207440846 ** -np.arange(1.0, 4.0) % 1
 
 
 def group_rows(*columns: Array) -> tuple[Array, Array]:

@@ -35,15 +35,15 @@ def _fullest_boxes(user: Array, xyz: Array, side: float, shift: float) -> tuple[
     return counts[fullest], group_means(user, xyz, box == fullest[user], len(fullest))
 
 
-def stop_rows(user: Array, time: Array, xyz: Array) -> Array:
+def stop_rows(user: Array, time: Array, degrees: Array) -> Array:
     """The rows near which their user stays for a while, or ends one recording and starts the next.
 
     A street that is passed every day is no home, however many rows it has. Without a time, any row may be a stop.
     """
     stops = np.ones(len(user), bool)
-    order = np.flatnonzero(np.isfinite(time + xyz[:, 0]))
+    order = np.flatnonzero(np.isfinite(time + degrees[0]))
     if len(order := order[np.lexsort((time[order], user[order]))]):
-        user, xyz = user[order], xyz[order]
+        user, xyz = user[order], geometry.to_xyz(*degrees[:, order])
         clock = np.cumsum(np.r_[0, np.clip(np.diff(time[order]), 0, _STOP)])
         last = np.searchsorted(user, user, "right") - 1
         for wait in (_STOP / 2, _STOP):  # one look alone would take the turn of a run out and back for a stop

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from geodp.audit.geometry import Array, MatchedRows, group_rows, run_starts, scores
@@ -42,24 +43,17 @@ class Linker:
 
     def singled_out(self, known: Array) -> dict[int, float]:
         """For 1 to 4 known points, the share of trials in which the right user is likelier than all others together."""
-        user, noise = self.rows.user, self.rows.noise
-        wins, users = np.zeros(MOST_POINTS), user.max() + 1
+        user, noise, wins = self.rows.user, self.rows.noise, np.zeros(MOST_POINTS)
         for batch in self._batches(known):
-            suspects = evidence = np.empty(0)
-            for count, rows in enumerate(batch.T):
-                if not len(going := np.flatnonzero(rows >= 0)):
-                    break
-                places, slots = self.rows.truth[rows[going]], self.slot[rows[going]]
+            evidence: Any = 1  # for each trial and user, the likelihood of the points so far
+            for count, rows in enumerate(batch.T[(batch >= 0).any(axis=0)]):
+                trials = np.flatnonzero(rows >= 0)
+                places, slots = self.rows.truth[rows[trials]], self.slot[rows[trials]]
                 query, near, distance = self._around(places, slots, _REACH * noise.radius)
-                present = going[query] * users + self._user[near]
-                first = np.flatnonzero(run_starts(present))
-                present, likelihood = present[first], np.add.reduceat(noise.pdf(distance) * self._weight[near], first)
-                if count:
-                    present, old, new = np.intersect1d(suspects, present, assume_unique=True, return_indices=True)
-                    likelihood = evidence[old] * likelihood[new]
-                trial, suspect = np.divmod(present, users)
-                suspects, evidence = present, likelihood / np.maximum(np.bincount(trial, likelihood), 1e-300)[trial]
-                wins[count] += np.sum((evidence > 0.5 + 1e-9) & (suspect == user[rows[trial]]))
+                likelihoods = noise.pdf(distance) * self._weight[near], (trials[query], self._user[near])
+                evidence = csr_array(likelihoods, (len(batch), user.max() + 1)) * evidence
+                right = evidence[np.arange(len(batch)), user[batch[:, 0]]]
+                wins[count] += np.sum(right > (0.5 + 1e-9) * evidence.sum(axis=1))
         return {count + 1: float(wins[count] / tried) for count, tried in enumerate((known >= 0).sum(axis=0)) if tried}
 
     def singled_out_share(self) -> float:

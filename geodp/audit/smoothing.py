@@ -1,48 +1,37 @@
 """Attacks on a track that treat every report as a fresh measurement. They see reports and times, never positions."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import uniform_filter1d
 from scipy.spatial import KDTree
 
-from geodp.audit.geometry import Array, NoiseModel, group_means, group_rows, length, run_starts
+from geodp.audit.geometry import Array, group_means, group_rows, length, run_starts
+from geodp.noise.policies import Policy
 
 APART = 1e7  # seconds between two users on the common clock, and more than any gap of one user
 
 
-@dataclass(frozen=True)
 class SortedReports:
     """Reports sorted by user and time. Users are numbered from 0."""
 
-    user: Array
-    time: Array
-    reports: Array
-
-    @cached_property
-    def steps(self) -> Array:
-        """Seconds from each row to the next. Rows that share a rounded time are spread evenly over the period."""
-        tied = np.cumsum(run_starts(self.user, self.time)) - 1
-        gaps = np.diff(self.time)
-        same_user = np.diff(self.user) == 0
-        forward = gaps[same_user & (gaps > 0)]
-        size = np.bincount(tied)[tied]
-        share = forward.min() / size if forward.size else np.full(len(size), 5.0)
-        spread = self.time + (np.arange(len(tied)) - np.searchsorted(tied, tied)) * share
-        return np.where(same_user, np.clip(np.diff(spread), 0.5, APART / 100), APART)
-
-    @cached_property
-    def breaks(self) -> Array:
-        """The rows that start a recording."""
+    def __init__(self, user: Array, time: Array, reports: Array) -> None:
+        self.user, self.time, self.reports = user, time, reports
+        self.steps = _steps(user, time)
         usual = np.median(self.steps[self.steps < APART]) if (self.steps < APART).any() else 0
-        return np.asarray(np.r_[True, self.steps > max(120, 10 * usual)])
+        self.breaks = np.r_[True, self.steps > max(120, 10 * usual)]  # the rows that start a recording
+        # The mean report of each user: subtracting it keeps the linear systems well conditioned.
+        self.origin = group_means(user, reports, np.ones(len(user)), user[-1] + 1)
 
-    @cached_property
-    def origin(self) -> Array:
-        """The mean report of each user: subtracting it keeps the linear systems well conditioned."""
-        return group_means(self.user, self.reports, np.ones(len(self.user)), self.user[-1] + 1)
+
+def _steps(user: Array, time: Array) -> Array:
+    """Seconds from each row to the next. Rows that share a rounded time are spread evenly over the period."""
+    tied = np.cumsum(run_starts(user, time)) - 1
+    gaps, same_user = np.diff(time), np.diff(user) == 0
+    forward = gaps[same_user & (gaps > 0)]
+    size = np.bincount(tied)[tied]
+    share = forward.min() / size if forward.size else np.full(len(size), 5.0)
+    spread = time + (np.arange(len(tied)) - np.searchsorted(tied, tied)) * share
+    return np.where(same_user, np.clip(np.diff(spread), 0.5, APART / 100), APART)
 
 
 class Knots:
@@ -99,7 +88,7 @@ def motion(steps: Array, drift: Array, turn: Array, weight: float) -> Array:
     return bands
 
 
-def kalman(log: SortedReports, noise: NoiseModel, agility: float) -> Array:
+def kalman(log: SortedReports, noise: Policy, agility: float) -> Array:
     """A Kalman smoother, refitted to the Laplace likelihood and to the speed that the last pass found."""
     origin = log.origin[log.user]
     reports, steps = log.reports - origin, log.steps

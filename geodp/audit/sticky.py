@@ -11,7 +11,7 @@ user passed through a known face.
 The numbers in both are weights that were tuned on real tracks. They affect only how well the attacks do.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,18 +20,9 @@ from scipy.ndimage import uniform_filter1d
 from scipy.sparse.linalg import splu
 from scipy.special import logsumexp, softmax
 
-from geodp.audit.geometry import (
-    Array,
-    NoiseModel,
-    group_means,
-    group_rows,
-    length,
-    normals,
-    onto_ellipsoid,
-    run_starts,
-    spread_in_cube,
-)
+from geodp.audit.geometry import Array, group_means, group_rows, length, normals, onto_ellipsoid, run_starts
 from geodp.audit.smoothing import APART, SortedReports, motion
+from geodp.noise.policies import Policy
 
 _CANDIDATES = 24  # cubes weighed for each report
 _NEARBY = np.array([step for step in np.ndindex(7, 7, 7) if sum((axis - 3) ** 2 for axis in step) <= 12]) - 3
@@ -41,55 +32,33 @@ _CORE = 250  # best-connected reports of each user, on which the offset is searc
 _STARTS, _FINALISTS = 16, 2
 
 
-@dataclass(frozen=True)
 class Graph:
     """Nodes are distinct reports, a visit is a run of equal ones, and a crossing leads from one visit to the next.
 
     The path is estimated at knots: the start, middle and end of each visit.
     """
 
-    reports: Array  # of each node
-    user: Array  # of each node
-    edges: Array  # (edges, 2) nodes
-    visit_node: Array
-    visit_knots: Array  # (3, visits)
-    crossing_edge: Array
-    crossing_knot: Array
-    knot_time: Array
-    row_time: Array
-
-    @classmethod
-    def of(cls, log: SortedReports, noise: NoiseModel) -> "Graph":
+    def __init__(self, log: SortedReports, noise: Policy) -> None:
         node, first = group_rows(log.user, *log.reports.T)
+        self.reports, self.user = log.reports[first], log.user[first]  # of each node
+        self.origin = log.origin
         breaks = log.breaks | _jumps(log, node, noise)
-        clock = np.r_[0, np.cumsum(np.where(breaks[1:], 2 * APART, np.minimum(log.steps, 3600)))]
+        self.row_time = clock = np.r_[0, np.cumsum(np.where(breaks[1:], 2 * APART, np.minimum(log.steps, 3600)))]
+
         begin = np.flatnonzero(breaks | run_starts(node))
         end = np.r_[begin[1:], len(node)] - 1
         linked = ~breaks[begin[1:]]
         enter, leave = clock[begin] - 0.25, clock[end] + 0.25
         enter[1:][linked] = leave[:-1][linked] = (clock[end[:-1]] + clock[begin[1:]])[linked] / 2
-        knot_time, knots = np.unique(np.r_[enter, (enter + leave) / 2, leave], return_inverse=True)
-        knots = knots.reshape(3, -1)
-        visit = node[begin]
-        ends = np.sort(np.column_stack([visit[:-1], visit[1:]])[linked], axis=1)
-        edge, distinct = group_rows(*ends.T)
-        return cls(
-            log.reports[first],
-            log.user[first],
-            ends[distinct],
-            visit,
-            knots,
-            edge,
-            knots[2, :-1][linked],
-            knot_time,
-            clock,
-        )
+        self.knot_time, knots = np.unique(np.r_[enter, (enter + leave) / 2, leave], return_inverse=True)
+        self.visit_node, self.visit_knots = node[begin], knots.reshape(3, -1)
+        self.knot_origin = np.empty((len(self.knot_time), 3))
+        self.knot_origin[self.visit_knots] = log.origin[log.user[begin]]
 
-    @property
-    def knot_user(self) -> Array:
-        user = np.empty(len(self.knot_time), np.intp)
-        user[self.visit_knots] = self.user[self.visit_node]
-        return user
+        ends = np.sort(np.column_stack([self.visit_node[:-1], self.visit_node[1:]])[linked], axis=1)
+        self.crossing_edge, distinct = group_rows(*ends.T)
+        self.crossing_knot = self.visit_knots[2, :-1][linked]
+        self.edges = ends[distinct]  # the two nodes of each
 
     def speeds(self, cell: float) -> Array:
         """Metres a second from each knot to the next, judged by how long the visits last."""
@@ -102,7 +71,7 @@ class Graph:
         return np.column_stack([np.interp(self.row_time, self.knot_time, axis) for axis in knots.T])
 
 
-def _jumps(log: SortedReports, node: Array, noise: NoiseModel) -> Array:
+def _jumps(log: SortedReports, node: Array, noise: Policy) -> Array:
     """The rows that are probably not next to the one before: far from it, or long after it and not going to and fro."""
     begin = np.flatnonzero(run_starts(node))
     visit = np.pad(node[begin], 2, constant_values=-1)
@@ -113,7 +82,7 @@ def _jumps(log: SortedReports, node: Array, noise: NoiseModel) -> Array:
     return np.asarray(np.r_[True, far | (late & one_way[1:])])
 
 
-def smooth_graph(graph: Graph, origin: Array, noise: NoiseModel) -> tuple[Array, Array]:
+def smooth_graph(graph: Graph, noise: Policy) -> tuple[Array, Array]:
     """Fit a path and the centre of every node's cell at once. Returns the path at each row, and the centres.
 
     A centre lies near its report, a visit's middle near its centre, a crossing halfway between two centres, and the
@@ -121,7 +90,7 @@ def smooth_graph(graph: Graph, origin: Array, noise: NoiseModel) -> tuple[Array,
     """
     cell = noise.cell or 2 * noise.scale
     knots, nodes = len(graph.knot_time), len(graph.user)
-    typical = 1 / (3 * noise.scale**2)
+    typical = 1 / (3.5 * noise.scale**2)
 
     def ties(columns: list[Array], factors: list[float], repeats: Array) -> sparse.csr_array:
         rows = np.tile(np.arange(len(repeats)), len(columns))
@@ -141,18 +110,17 @@ def smooth_graph(graph: Graph, origin: Array, noise: NoiseModel) -> tuple[Array,
             [graph.crossing_knot, *(knots + graph.edges[crossing].T)], [1, -0.5, -0.5], np.bincount(crossing)[crossing]
         )
     )
-    reports = graph.reports - origin[graph.user]
+    reports = graph.reports - graph.origin[graph.user]
     weights = np.full(nodes, typical)
     for _ in range(3):
         system = (prior + sparse.diags_array(np.r_[np.zeros(knots), weights])).tocsc()
         solver = splu(system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         fit = solver.solve(np.vstack([np.zeros((knots, 3)), weights[:, None] * reports]))
-        weights = 1 / (noise.scale * np.hypot(length(fit[knots:] - reports), 0.8 * noise.scale))
-    return graph.at_rows(fit[:knots] + origin[graph.knot_user]), fit[knots:] + origin[graph.user]
+        weights = 0.9 / (noise.scale * np.hypot(length(fit[knots:] - reports), 0.85 * noise.scale))
+    return graph.at_rows(fit[:knots] + graph.knot_origin), fit[knots:] + graph.origin[graph.user]
 
 
-@dataclass(frozen=True)
-class _Nodes:
+class _Nodes(NamedTuple):
     reports: Array
     guess: Array  # of each cube's centre, on the ground
     user: Array
@@ -170,26 +138,25 @@ class _Nodes:
         return _Nodes(self.reports[keep], self.guess[keep], self.user[keep], edges)
 
 
-@dataclass(frozen=True)
-class _Decoding:
+class _Decoding(NamedTuple):
     centres: Array  # expected centre of each node's cube
     variance: Array
     score: Array  # of each user's offset: the Bethe approximation to its log likelihood
     correction: Array  # a step from each user's offset towards a better one
 
 
-def recover_path(graph: Graph, guess: Array, origin: Array, noise: NoiseModel) -> Array:
+def recover_path(graph: Graph, guess: Array, noise: Policy) -> Array:
     """The path at each row, given a first `guess` at the centre of each node's cube."""
     nodes = _Nodes(graph.reports, onto_ellipsoid(guess), graph.user, graph.edges)
     decodings = [_decode(nodes, offsets, noise, 25) for offsets in _search(nodes.core(), noise)]
-    paths = [through_faces(graph, found.centres, found.variance, origin, noise.cell) for found in decodings]
+    paths = [through_faces(graph, found.centres, found.variance, noise.cell) for found in decodings]
     return np.asarray(np.mean(paths, axis=0))
 
 
-def _search(nodes: _Nodes, noise: NoiseModel) -> Array:
+def _search(nodes: _Nodes, noise: Policy) -> Array:
     """The likeliest offsets, of shape (finalists, users, 3)."""
     users = np.arange(nodes.user[-1] + 1)
-    offsets = np.repeat(spread_in_cube(_STARTS)[:, None] * noise.cell, len(users), axis=1)
+    offsets = np.repeat(_spread_in_cube(_STARTS)[:, None] * noise.cell, len(users), axis=1)
     for keep in (2 * _FINALISTS, _FINALISTS, _FINALISTS):
         tried = [_decode(nodes, offset, noise, 12) for offset in offsets]
         best = np.argsort([-one.score for one in tried], axis=0)[:keep]
@@ -197,7 +164,12 @@ def _search(nodes: _Nodes, noise: NoiseModel) -> Array:
     return offsets
 
 
-def _candidates(nodes: _Nodes, offsets: Array, noise: NoiseModel) -> tuple[Array, Array, Array, Array]:
+def _spread_in_cube(n: int) -> Array:
+    """Points spread evenly through the unit cube (an additive recurrence)."""
+    return np.arange(1, n + 1)[:, None] * 1.2207440846 ** -np.arange(1.0, 4.0) % 1
+
+
+def _candidates(nodes: _Nodes, offsets: Array, noise: Policy) -> tuple[Array, Array, Array, Array]:
     """For each node's candidate cubes: lattice index, centre less the guess, height of the centre, and log prior."""
     cell, normal, shift = noise.cell, normals(nodes.guess), offsets[nodes.user]
     base = np.floor((nodes.guess - shift) / cell)
@@ -210,7 +182,7 @@ def _candidates(nodes: _Nodes, offsets: Array, noise: NoiseModel) -> tuple[Array
     return base.astype(np.int64)[:, None] + _NEARBY[pick], centres[at], height[at], touches[at] - aside[at] / 14
 
 
-def _decode(nodes: _Nodes, offsets: Array, noise: NoiseModel, rounds: int) -> _Decoding:
+def _decode(nodes: _Nodes, offsets: Array, noise: Policy, rounds: int) -> _Decoding:
     cubes, centres, height, prior = _candidates(nodes, offsets, noise)
     normal = normals(nodes.guess)
     flat = centres - height[..., None] * normal[:, None]
@@ -223,17 +195,10 @@ def _decode(nodes: _Nodes, offsets: Array, noise: NoiseModel, rounds: int) -> _D
     aside = np.einsum("nk,nki->ni", pull, residual) / pull.sum(axis=1)[:, None]
     above = (belief * height).sum(axis=1)[:, None] * normal
     spread = (belief * length(flat) ** 2).sum(axis=1) - length(np.einsum("nk,nki->ni", belief, flat)) ** 2
-    return _Decoding(
-        centres=nodes.guess + np.einsum("nk,nki->ni", belief, centres),
-        variance=np.maximum(spread, 0),
-        score=np.bincount(nodes.user, node_score, users)
-        - np.bincount(nodes.user[nodes.edges[:, 0]], edge_score, users),
-        correction=1.5
-        * (
-            group_means(nodes.user, aside, trust * pull.sum(axis=1), users)
-            - group_means(nodes.user, above, trust, users)
-        ),
-    )
+    score = np.bincount(nodes.user, node_score, users) - np.bincount(nodes.user[nodes.edges[:, 0]], edge_score, users)
+    towards = group_means(nodes.user, aside, trust * pull.sum(axis=1), users)
+    correction = 1.5 * (towards - group_means(nodes.user, above, trust, users))
+    return _Decoding(nodes.guess + np.einsum("nk,nki->ni", belief, centres), np.maximum(spread, 0), score, correction)
 
 
 def _plausibility(cubes: Array, edges: Array) -> Array:
@@ -274,12 +239,12 @@ def _propagate(nodes: _Nodes, cubes: Array, evidence: Array, rounds: int) -> tup
 
 def _on_ground(centres: Array, half: Array, cell: float) -> Array:
     """The middle of the ground inside each box, given its centre and half sides."""
-    normal, inside = normals(centres), 2 * spread_in_cube(256) - 1
+    normal, inside = normals(centres), 2 * _spread_in_cube(256) - 1
     height = (normal * half) @ inside.T + np.einsum("ni,ni->n", centres - onto_ellipsoid(centres), normal)[:, None]
     return onto_ellipsoid(centres + half * (softmax(-0.5 * (14 * height / cell) ** 2, axis=1) @ inside))
 
 
-def through_faces(graph: Graph, centres: Array, spread: Array, origin: Array, cell: float) -> Array:
+def through_faces(graph: Graph, centres: Array, spread: Array, cell: float) -> Array:
     """The smoothest path that stays in the decoded cubes and passes each face at the time of its crossing."""
     doubt = 0.05 * spread
     target, variance = np.empty((2, len(graph.knot_time), 3))
@@ -302,6 +267,6 @@ def through_faces(graph: Graph, centres: Array, spread: Array, origin: Array, ce
     bands[::3] = motion(np.diff(graph.knot_time), 2000 * speed, 0.1 * speed**1.1, 1 / cell**2)[..., None]
     for row, column in zip(*np.tril_indices(3), strict=True):
         bands[row - column, :, column] += weights[:, row, column]
-    shift = origin[graph.knot_user]
+    shift = graph.knot_origin
     path = solveh_banded(bands.reshape(7, -1), (weights @ (target - shift)[..., None]).ravel(), lower=True)
     return graph.at_rows(path.reshape(-1, 3) + shift)

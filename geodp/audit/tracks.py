@@ -1,17 +1,16 @@
 """Track recovery: run every attack, and score it against the true positions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from geodp.audit import geometry, homes
-from geodp.audit.geometry import Array, MatchedRows, NoiseModel, Score, group_rows, length, onto_ellipsoid, run_starts
+from geodp.audit import homes
+from geodp.audit.geometry import Array, MatchedRows, Score, group_rows, length, onto_ellipsoid, run_starts
 from geodp.audit.smoothing import Knots, SortedReports, kalman, moving_average, pull_together
 from geodp.audit.sticky import Graph, recover_path, smooth_graph
 from geodp.noise.keys import simulation_rng
-from geodp.noise.policies.trace import CELL_PER_RADIUS, EPSILON_TIMES_RADIUS
+from geodp.noise.policies import Policy
 
 MOST_HOME_ROWS, MOST_ROWS, MOST_VISITS, MOST_NODES = 200_000, 100_000, 15_000, 4_000
 _LEAST_USERS = 50  # whose homes are attacked, however many rows they have
@@ -65,7 +64,7 @@ def _repeats(node: Array) -> bool:
     return bool(node.max() + 1 < 0.8 * len(node))
 
 
-def recover(user: Array, time: Array, reports: Array, truth: Array, noise: NoiseModel) -> dict[str, Fit]:
+def recover(user: Array, time: Array, reports: Array, truth: Array, noise: Policy) -> dict[str, Fit]:
     """Each attack's best fit, for rows in the order of `choose_rows`.
 
     An attack's one or two settings are picked by their score, which favours the attacker.
@@ -93,14 +92,12 @@ def recover(user: Array, time: Array, reports: Array, truth: Array, noise: Noise
     fits = {"reports": plain, "moving_average": min(plain, average, key=lambda fit: fit.error)}
     if not (knots and noise.cell) and not _repeats(group_rows(log.user, *log.reports.T)[0]):
         return fits | {"graph_smoothing": polish(plain, chain)}
-    if knots and noise.cell:  # what follows needs the noise from a cube's centre, the lesser part of a trace's error
-        noise = replace(noise, radius=geometry.RADIUS_PER_SCALE * noise.cell / (CELL_PER_RADIUS * EPSILON_TIMES_RADIUS))
-    graph = Graph.of(log, noise)
-    smooth, centres = smooth_graph(graph, log.origin, noise)
+    graph = Graph(log, noise)
+    smooth, centres = smooth_graph(graph, noise)
     fits["graph_smoothing"] = polish(plain, chain, fitted(smooth))
     if noise.cell and len(graph.edges):
         # A trace's noise is small beside its cubes, so a report is the best first guess at its cube.
-        decoded = recover_path(graph, graph.reports if knots else centres, log.origin, noise)
+        decoded = recover_path(graph, graph.reports if knots else centres, noise)
         fits["lattice"] = polish(*(fitted(decoded + share * (smooth - decoded)) for share in (0, 0.15, 0.5)))
     return fits
 

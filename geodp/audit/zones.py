@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import i0e, logsumexp, softmax
 
-from geodp.audit.geometry import FOUND_WITHIN, RADIUS_PER_SCALE, Array, run_starts, to_xyz
+from geodp.audit.geometry import FOUND_WITHIN, Array, laplace, run_starts, to_xyz
 from geodp.audit.homes import busiest_places
 from geodp.audit.inputs import Dataset
 from geodp.errors import DataError
@@ -192,7 +192,7 @@ def _follow(zone: Zone, rays: Array, place: complex, rng: np.random.Generator) -
     axis = np.linspace(-zone.offset, zone.offset, 61)
     spots = (axis[:, None] + 1j * axis).ravel()
     spots = spots[abs(spots) <= zone.offset]
-    prior = -RADIUS_PER_SCALE * abs(spots) / zone.offset
+    prior = -abs(spots) / laplace(zone.offset).scale
     points, bearings = rays.T  # each of shape (runs, trips)
     cosine = np.cos(np.angle(spots - points[..., None]) - bearings.real[..., None])
     evidence = np.vstack([np.log((1 - _ASTRAY) * np.exp(aim * (cosine - 1)) / i0e(aim) + _ASTRAY) for aim in _AIMS])

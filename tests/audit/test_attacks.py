@@ -37,10 +37,7 @@ def wander(rows, start=(40.0, 116.0), seed=0):
 
 def errors_of(truth, policy, time=None):
     rows = truth.shape[1]
-    reports, noise = (
-        geometry.to_xyz(*fuzzed(*truth, policy)),
-        geometry.NoiseModel.promised(make_policy(PRIVACY, policy)),
-    )
+    reports, noise = geometry.to_xyz(*fuzzed(*truth, policy)), make_policy(PRIVACY, policy)
     time = np.arange(rows) * 5.0 if time is None else time
     fits = tracks.recover(np.zeros(rows, int), time, reports, geometry.to_xyz(*truth), noise)
     return {name: fit.error for name, fit in fits.items()}
@@ -70,7 +67,7 @@ def traced_errors(users=6, rows=3000):
     user, time = np.arange(users).repeat(rows), np.tile(1.7e9 + 20 * np.arange(rows), users)
     given = {"user": user, "time": time, "rng": np.random.default_rng(0)}
     reports = geodp.fuzz(lat=truth[0], lon=truth[1], privacy=PRIVACY, policy="trace", **given)
-    noise = geometry.NoiseModel.promised(make_policy(PRIVACY, "trace"))
+    noise = make_policy(PRIVACY, "trace")
     fits = tracks.recover(user, time, geometry.to_xyz(reports.lat, reports.lon), geometry.to_xyz(*truth), noise)
     return {name: fit.error for name, fit in fits.items()}
 
@@ -85,10 +82,7 @@ def test_decoding_a_traces_lattice_beats_smoothing_and_owes_that_to_the_search(m
 def test_sparse_fixes_are_not_taken_for_neighbouring_cubes():
     log = synthetic.commutes(users=30, days=2)
     user = np.unique(log.user, return_inverse=True)[1]
-    reports, noise = (
-        geometry.to_xyz(*fuzzed(log.lat, log.lon, "sticky", user=user)),
-        geometry.NoiseModel.promised(make_policy(PRIVACY, "sticky")),
-    )
+    reports, noise = geometry.to_xyz(*fuzzed(log.lat, log.lon, "sticky", user=user)), make_policy(PRIVACY, "sticky")
     fits = tracks.recover(user, log.time.astype(float), reports, geometry.to_xyz(log.lat, log.lon), noise)
     assert fits["lattice"].error < 1.1 * fits["reports"].error
 
@@ -102,7 +96,7 @@ def test_smoothers_do_not_mix_users():
     reports = geometry.to_xyz(np.repeat([10.0, 50.0], 20), np.zeros(40))
     log = smoothing.SortedReports(np.repeat([0, 1], 20), np.arange(40.0), reports)
     np.testing.assert_allclose(smoothing.moving_average(log, 30), reports, atol=1e-3)
-    np.testing.assert_allclose(smoothing.kalman(log, geometry.NoiseModel.laplace(500), 1e-4), reports, atol=1e-3)
+    np.testing.assert_allclose(smoothing.kalman(log, geometry.laplace(500), 1e-4), reports, atol=1e-3)
 
 
 def test_a_large_log_is_attacked_by_whole_users(monkeypatch):
@@ -129,7 +123,7 @@ def test_averaging_finds_homes_only_under_independent_noise(policy, low, high):
     )
     places, at_home = homes.find_homes(user, geometry.to_xyz(lat, lon), np.ones(len(user), bool))
     assert (at_home == ~at_work).all()
-    rows = matched((lat, lon), fuzzed(lat, lon, policy, user=user), user, noise=geometry.NoiseModel.laplace(500))
+    rows = matched((lat, lon), fuzzed(lat, lon, policy, user=user), user, noise=geometry.laplace(500))
     for errors in homes.home_errors(rows, places, at_home).values():
         assert low < np.median(errors) < high
 
@@ -139,7 +133,7 @@ def linked(spread, radius):
     user, slot = np.repeat(np.arange(200), 6), np.tile(np.arange(6), 200)
     truth = geodesy.step(50.0, 8.0, *rng.uniform(0, spread, (2, len(user))))
     privacy = geodp.Privacy.from_radius(radius)
-    reports, noise = fuzzed(*truth, "independent", privacy=privacy), geometry.NoiseModel.promised(make_policy(privacy))
+    reports, noise = fuzzed(*truth, "independent", privacy=privacy), make_policy(privacy)
     linker = linkage.Linker(matched(truth, reports, user, 3600.0 * slot, noise))
     return list(linker.singled_out(linker.known_rows()).values()), linker.anonymity()["median_k"]
 
