@@ -74,7 +74,7 @@ def own_positions(user: Array, truth: Array, reports: Array, decimals: int, law:
         0.15 / (np.pi * near**2), 1 / (2 * np.pi * law.scale**2) / distribution.mass(law.cut / law.scale) if law else 0
     )
     chance = np.minimum(peak * (geodesy.LONGEST_DEGREE * step) ** 2 * np.cos(np.radians(truth[0])), 1)
-    repeated = law is None or law.shares_draws  # then one coincidence may fill many rows
+    repeated = law is None or law.shares_draws or law.step  # then one coincidence may fill many rows
     tries = group_rows(user, *np.rint(truth / min(step, 1e-5)))[1] if repeated else slice(None)
     results = []
     tests = list(_likenesses(truth, reports, decimals))

@@ -200,11 +200,13 @@ def test_noise_on_one_axis_or_one_fixed_shift_is_caught_without_a_promise(log):
     assert audit_tables(log, log.assign(lat=log.lat + 0.002, lon=log.lon - 0.003)).verdict == "weak"
 
 
-def test_a_single_sticky_report_near_its_position_is_no_leak():
+@pytest.mark.parametrize("policy", ["sticky", "trace"])
+def test_one_report_that_a_stay_repeats_is_one_coincidence_and_unfuzzed_rows_are_many(policy):
+    user, law, reports = np.zeros(500), make_policy(PRIVACY, policy), np.full((2, 500), 10.00002)
     truth = np.full((2, 500), 10.000001)
-    assert not leaks.own_positions(
-        np.zeros(500), truth, truth.round(5) + 2e-5, 5, make_policy(PRIVACY, "sticky")
-    ).is_leak
+    assert not leaks.own_positions(user, truth, reports, 5, law).is_leak
+    truth[:, :5] = reports[:, :5] = 10 + np.arange(1, 6) / 100
+    assert leaks.own_positions(user, truth, reports, 5, law).is_leak
 
 
 def test_another_tools_output_is_tested_against_what_it_states(log):
