@@ -96,7 +96,7 @@ def _inner_numbers(cells: pa.Array) -> Array:
     for row, cell in zip(table, encoded.dictionary.to_pylist(), strict=True):
         found = re.findall(r"[0-9]{1,30}(?:\.[0-9]+)?", cell[:500])[:_MOST_NUMBERS]
         row[: len(found)] = found
-    return table[np.asarray(encoded.indices)].T
+    return table.take(np.asarray(encoded.indices), axis=0).T
 
 
 # Exact copies

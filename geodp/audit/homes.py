@@ -95,7 +95,7 @@ def home_errors(rows: MatchedRows, homes: Array, at_home: Array) -> dict[str, Ar
     median = group_means(user, reports, np.ones(len(user)), len(homes))
     errors["distinct_mean"] = mean_errors(user, reports, homes)
     for _ in range(12):  # Weiszfeld's steps towards the geometric median, the likeliest centre of Laplace noise
-        median = group_means(user, reports, 1 / np.hypot(length(reports - median[user]), 0.2 * noise.scale), len(homes))
+        median = group_means(user, reports, 1 / np.hypot(length(reports - median[user]), noise.radius / 24), len(homes))
     return errors | {"distinct_median": mean_errors(housed, median[housed], homes)}
 
 
