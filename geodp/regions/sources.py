@@ -5,22 +5,23 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, cast
+from xml.etree import ElementTree
 
 import numpy as np
 import shapely
 
-from geodp.errors import DataError, UsageError, import_extra, shown_path
+from geodp.errors import DataError, GeodpError, UsageError, import_extra, shown_path
 
 OUTSIDE = "(outside)"
 _NAME_COLUMNS = "name region district neighbourhood neighborhood 名称 nom nombre label title".split()  # noqa: SIM905
 _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _GEOJSON_TYPES = ("FeatureCollection", "Feature", "Polygon", "MultiPolygon", "GeometryCollection", "Point")
-POLYGON_SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".fgb", ".parquet", ".geoparquet")
+POLYGON_SUFFIXES = ".geojson .json .gpkg .shp .zip .fgb .gdb .kml .topojson .parquet .geoparquet".split()  # noqa: SIM905
 _GEOPACKAGE_OR_SHAPEFILE = (b"SQLite format 3\0", b"\0\0\x27\x0a", b"PK\3\4")  # how they start, the last in a zip
 _FLATGEOBUF = re.compile(rb"(?s)fgb\x03fgb.{4}\x00")  # at the zero, GDAL's readers of text stop looking
 _MOST_UNPACKED = 256 << 20  # bytes of a gzipped file or a pipe, which is held whole
@@ -75,6 +76,8 @@ def _read_file(path: Path, layer: str | None) -> Features:
         if place.lstrip().startswith("{"):
             raise UsageError("regions were given as JSON text. Give its path, or json.loads(text).")
         raise UsageError(f"{place} does not exist. Give the path of a file of polygons, such as GeoJSON.")
+    if path.is_dir() and path.suffix.lower() == ".gdb":
+        return _read_gis(str(path.absolute()), layer, place)
     from geodp.formats import folders, gis, listing, open_input, streams, zips  # which loads Arrow
 
     is_zip = path.is_file() and folders.is_folder(path)
@@ -90,23 +93,61 @@ def _read_file(path: Path, layer: str | None) -> Features:
             return _read_gis(gis.dataset(stream, place), layer, place)
         if _FLATGEOBUF.match(head):
             return _read_gis(stream.read(), layer, place)
-        return _read_parquet(stream, place) if head.startswith(b"PAR1") else _read_json(stream, place)
+        if head.startswith(b"PAR1"):
+            return _read_parquet(stream, place)
+        return _read_text(stream, b"<kml" in head, layer, place)
 
 
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _read_json(stream: BinaryIO, place: str) -> Features:
+def _read_text(stream: BinaryIO, is_kml: bool, layer: str | None, place: str) -> Features:
     try:
+        if is_kml:
+            return _read_list(list(_kml_features(stream)), place)
         document = json.load(stream)
-    except (RecursionError, ValueError) as error:
+        if isinstance(document, dict) and document.get("type") == "Topology":
+            layer = _choose_layer([(name, "Polygon") for name in document["objects"]], layer, place)
+            return _read_list(list(_topojson_features(document, layer)), place)
+    except GeodpError:
+        raise
+    except (RecursionError, ValueError, SyntaxError, LookupError, TypeError, AttributeError) as error:
         line = f", line {error.lineno:,}" if isinstance(error, json.JSONDecodeError) else ""
         raise DataError(
             f"{place}{line}: this is not GeoJSON in UTF-8. Save the regions so, or as GeoPackage, Shapefile, "
-            "FlatGeobuf or GeoParquet."
+            "FlatGeobuf, GeoParquet, KML or TopoJSON."
         ) from None
     return _read_geojson(document, place)
+
+
+def _kml_features(stream: BinaryIO) -> Iterator[dict[str, Any]]:
+    for mark in ElementTree.parse(stream).iterfind(".//{*}Placemark"):
+        values = {data.get("name"): data.findtext("{*}value") for data in mark.iterfind(".//{*}Data")}
+        values |= {data.get("name"): data.text for data in mark.iterfind(".//{*}SimpleData")}
+        polygons = [
+            [re.sub(r"\s*,\s*", ",", ring.text or "").split() for ring in polygon.iterfind(".//{*}coordinates")]
+            for polygon in mark.iterfind(".//{*}Polygon")
+        ]
+        corners = [[[corner.split(",") for corner in ring] for ring in rings] for rings in polygons]
+        yield _feature(corners, {"Name": mark.findtext("{*}name"), **values})
+
+
+def _topojson_features(topology: dict[str, Any], layer: str) -> Iterator[dict[str, Any]]:
+    arcs = [np.array(arc, float)[:, :2] for arc in topology["arcs"]]
+    if grid := topology.get("transform"):  # each corner is then a step from the last, in whole cells
+        arcs = [arc.cumsum(axis=0) * grid["scale"] + grid["translate"] for arc in arcs]
+    for shape in topology["objects"][layer].get("geometries", [topology["objects"][layer]]):
+        polygons = {"Polygon": [shape.get("arcs")], "MultiPolygon": shape.get("arcs")}.get(shape["type"]) or []
+        corners = [
+            [np.vstack([arcs[~at][::-1] if at < 0 else arcs[at] for at in ring]) for ring in rings]
+            for rings in polygons
+        ]
+        yield _feature(corners, {"id": shape.get("id"), **(shape.get("properties") or {})})
+
+
+def _feature(polygons: list[Any], properties: dict[Any, Any]) -> dict[str, Any]:
+    return {"geometry": {"type": "MultiPolygon", "coordinates": polygons}, "properties": properties}
 
 
 def _read_geojson(document: Any, place: str) -> Features:

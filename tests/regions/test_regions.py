@@ -90,6 +90,33 @@ def test_a_file_cannot_name_another_source_for_gdal(tmp_path, suffix, start):
         Regions.of(path)
 
 
+@pytest.mark.parametrize(("suffix", "driver"), [("kml", "KML"), ("gdb", "OpenFileGDB")])
+def test_kml_and_a_geodatabase_give_the_regions_of_their_frame(tmp_path, suffix, driver):
+    holed = shapely.box(11, 48, 11.1, 48.1).difference(shapely.box(11.02, 48.02, 11.05, 48.05))
+    pair = shapely.MultiPolygon([shapely.box(12, 48, 12.1, 48.1), shapely.box(13, 48, 13.2, 48.1)])
+    drawn = geopandas.GeoDataFrame({"name": ["Ring", "Inseln"]}, geometry=[holed, pair], crs=4326)
+    drawn.to_file(path := tmp_path / f"r.{suffix}", driver=driver, promote_to_multi=True)
+    assert Regions.of(path).names == ("Ring", "Inseln")
+    assert Regions.of(path).areas == pytest.approx(Regions.of(drawn).areas, rel=1e-5)
+
+
+def test_topojson_shares_an_arc_between_two_regions(tmp_path):
+    shapes = [
+        {"type": "Polygon", "arcs": [[0, 1]], "id": "W"},
+        {"type": "MultiPolygon", "arcs": [[[2, -1]]], "id": "E"},
+    ]
+    topology = {
+        "type": "Topology",
+        "transform": {"scale": [0.5, 0.25], "translate": [11, 48]},
+        "objects": {"districts": {"type": "GeometryCollection", "geometries": shapes}},
+        "arcs": [[[1, 0], [0, 1]], [[1, 1], [-1, 0], [0, -1], [1, 0]], [[1, 0], [2, 0], [0, 1], [-2, 0]]],
+    }
+    (tmp_path / "r.json").write_text(json.dumps(topology))
+    regions = Regions.of(tmp_path / "r.json")
+    assert regions.names == ("W", "E")
+    assert shapely.equals(regions.shapes, [shapely.box(11, 48, 11.5, 48.25), shapely.box(11.5, 48, 12.5, 48.25)]).all()
+
+
 def test_gzip_and_a_byte_order_mark(tmp_path):
     (tmp_path / "r.json.gz").write_bytes(gzip.compress(json.dumps(collection((WEST, {}))).encode("utf-8-sig")))
     assert Regions.of(tmp_path / "r.json.gz").names == ("region 1",)
