@@ -6,7 +6,7 @@
 import numpy as np
 import pyarrow as pa
 
-from geodp.columns.model import NO_FIX, Pair, Positions
+from geodp.columns.model import NO_FIX, OR_DROP, Pair, Positions
 from geodp.columns.values import Floats, Numbers, Table, plain, read_numbers
 from geodp.formats.cells import fixed_text
 
@@ -50,7 +50,8 @@ def read_pair(rows: Table, pair: Pair) -> Positions:
     """
     y, x = read_halves(rows, pair)
     lat, lon, unreadable = y.values, x.values, y.unreadable | x.unreadable
-    if pair.crs is None and not unreadable.any() and _all_within(lat, 90) and _all_within(lon, 180) and lat.all():
+    in_range = np.abs(lat).max(initial=0) <= 90 and np.abs(lon).max(initial=0) <= 180  # NaN is not
+    if pair.crs is None and in_range and lat.all() and not unreadable.any():
         return Positions(lat.copy(), lon.copy(), unreadable, None)
     missing = ~((np.abs(lat) > 0) | (np.abs(lon) > 0))
     usable = np.isfinite(lat) & np.isfinite(lon) & ~(missing | unreadable)
@@ -68,12 +69,8 @@ def read_pair(rows: Table, pair: Pair) -> Positions:
     if invalid.any():
         from geodp.columns.problems import row_problem
 
-        problem = row_problem(rows.schema.names, pair, y, x, int(invalid.argmax()))
+        problem = f"{row_problem(rows.schema.names, pair, y, x, int(invalid.argmax()))}, {OR_DROP}"
     return Positions(np.where(usable, lat, np.nan), np.where(usable, lon, np.nan), invalid, problem)
-
-
-def _all_within(values: Floats, size: float) -> bool:
-    return bool(values.min(initial=0) >= -size and values.max(initial=0) <= size)
 
 
 def write_pair(lat: Floats, lon: Floats, pair: Pair, decimals: int) -> dict[str, pa.Array]:

@@ -1,36 +1,26 @@
 """Find the columns that hold positions, and choose the pairs to fuzz among them, or say what is wrong."""
 
 import re
-import warnings
 from collections import defaultdict
 
 import numpy as np
 
-from geodp.columns.coordinates import read_pair
+from geodp.columns import notation
 from geodp.columns.model import Pair
 from geodp.columns.names import argument, axis_of, label, listing, resolve_name, vocabulary, words
-from geodp.columns.notation import (
-    CHINESE_DATUMS,
-    Frame,
-    datum_of,
-    frame_of,
-    looks_like_degrees,
-    looks_like_longitudes,
-    one_column,
-    two_columns,
-)
+from geodp.columns.notation import CHINESE_DATUMS, DATUMS, Frame, datum_of, frame_of, looks_like_degrees, two_columns
+from geodp.columns.problems import FAR_FROM_DEGREES, row_problem
+from geodp.columns.repeats import repeats
 from geodp.columns.sample import SAMPLE_ROWS, Column, Sample, peek
-from geodp.columns.values import Floats, is_number
+from geodp.columns.values import Floats, Mask, is_number
 from geodp.crs import system_of
-from geodp.errors import DataError, NoPositionsError, PrivacyWarning, UsageError
-from geodp.formats.model import Source
+from geodp.errors import DataError, NoPositionsError, UsageError, warn
 
 _REPEATS = "repeats the position"
 _UNFUZZED = "holds coordinates that were not fuzzed"
 _SHAPE = re.compile(r"\s*(SRID=\d+;)?\s*(MULTI|LINESTRING|POLYGON|GEOMETRYCOLLECTION)[A-Z ]*\(", re.I)
 _AROUND = re.compile(r"\b(min|max|b?box|bounds|ne|sw|round(ed)?|bin(ned)?|grid|cell|tile)\b|(min|max)lat|lat(min|max)")
 _LENGTHS = vocabulary("mm cm m km meter meters metre metres ft feet foot px pixel pixels 米")
-_FAR_FROM_DEGREES = 1000  # a number this large is metres or scaled, and no typing error
 _FEWEST_RADIANS = 3  # distinct positions
 _SEA_RADIANS = 0.08  # this near to (0, 0) is sea in radians too, so neither unit is the likelier
 
@@ -58,7 +48,7 @@ def find_positions(sample: Sample, hinted: Hinted, crs: str | None) -> tuple[lis
     for pair in [*given, *found] or _last_resort(sample, frame, doubts):
         if any(pair.lat in other.columns for other in pairs):  # the minutes or seconds of another
             continue
-        if pairs and _repeats(sample, pair, pairs):
+        if pairs and repeats(sample, pair, pairs):
             copies |= dict.fromkeys(pair.columns, _REPEATS)
         elif pair in given or not pairs or (takes_more and not _is_around(pair)):
             if flaw := _swap(sample, pair) or (pair not in found and _flaw(sample, pair, frame)):
@@ -66,14 +56,8 @@ def find_positions(sample: Sample, hinted: Hinted, crs: str | None) -> tuple[lis
             pairs.append(pair)
         else:
             copies |= dict.fromkeys(pair.columns, _UNFUZZED)
-    _warn_of_crs(sample, pairs, crs, frame_of(crs).crs)
+    _warn_of_crs(sample, pairs, crs)
     return pairs, {name: why for name, why in copies.items() if not any(name in pair.columns for pair in pairs)}
-
-
-def _repeats(sample: Sample, pair: Pair, others: list[Pair]) -> bool:
-    from geodp.columns.repeats import repeats
-
-    return repeats(sample, pair, others)
 
 
 def _given(sample: Sample, hinted: Hinted, frame: Frame) -> list[Pair]:
@@ -98,10 +82,10 @@ def _hinted(sample: Sample, lat: str, lon: str, frame: Frame) -> Pair:
     lat, lon = resolve_name(sample.table.schema, lat, "--lat"), resolve_name(sample.table.schema, lon, "--lon")
     if lat != lon:
         return two_columns(sample, lat, lon, frame)
-    if found := one_column(sample[lat], frame, named=True):
-        return found
     if not sample[lat].cells:
         return Pair(lat, lat, frame.crs, frame.projected, form="{lat}, {lon}")
+    if found := notation.one_column(sample[lat], frame, named=True):
+        return found
     name = label(sample.names, lat)
     raise UsageError(f"--lat and --lon both name {name}, which does not hold whole positions. Name two columns.")
 
@@ -121,7 +105,7 @@ def _candidates(sample: Sample, frame: Frame) -> tuple[list[Pair], Doubts]:
     used = {name for pair in found for name in pair.columns}
     for name in (name for name in sample.names if name not in used):
         try:
-            found += filter(None, [one_column(sample[name], frame)])
+            found += filter(None, [notation.one_column(sample[name], frame)])
         except UsageError as error:
             doubts[name,] = f"{sample.source.name}: {label(sample.names, name)} cannot be read: {error.args[0]}"
     if frame.crs in CHINESE_DATUMS:  # of one position in several datums, take the one that --crs describes
@@ -131,19 +115,20 @@ def _candidates(sample: Sample, frame: Frame) -> tuple[list[Pair], Doubts]:
 
 def _named_halves(sample: Sample, axes: tuple[str, str]) -> list[tuple[list[str], list[str]]]:
     """Group the columns whose names make them halves of one position. A group may lack a half, or have it twice."""
+    named = {name: axis for name in sample.names if (axis := axis_of(name)) and axis.axis in axes}
     groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for name in sample.names:
-        axis = axis_of(name)
-        if axis and axis.axis in axes and ((axis.certain and not axis.stem) or _could_hold_numbers(sample[name])):
+    for name, axis in named.items():
+        if (axis.certain and not axis.stem) or _could_hold_numbers(sample[name]):
             groups[axis.stem][axes.index(axis.axis)].append(name)
     for half in (half for group in groups.values() for half in group if any(map(_is_certain, half))):
         half[:] = [name for name in half if _is_certain(name) or looks_like_degrees(sample[name])]  # "lon" and "long"
-    whole = [group for group in groups.values() if all(group)]
-    lats, lons = (
-        [name for group in groups.values() if not all(group) for name in group[at] if _is_lone_half(sample[name])]
-        for at in (0, 1)
-    )
-    return [*whole, (lats, lons)] if lats or lons else whole
+    # Halves that have no other of their stem may belong together, as "gps_lat" and "Long" do.
+    lone: tuple[list[str], list[str]] = [], []
+    for name in (name for group in groups.values() if not all(group) for half in group for name in half):
+        signs = named[name].certain + (not named[name].stem) + looks_like_degrees(sample[name])
+        if signs >= 2 and "lat" in axes:
+            lone[axes.index(named[name].axis)].append(name)
+    return [*filter(all, groups.values()), *filter(any, [lone])]
 
 
 def _named_planes(sample: Sample) -> list[tuple[str, str]]:
@@ -158,14 +143,6 @@ def _is_certain(name: str) -> bool:
 def _could_hold_numbers(column: Column) -> bool:
     fits = is_number(column.type) or column.is_text
     return not len(column.examples) or (fits and any(re.search(r"\d", str(cell)) for cell in column.cells))
-
-
-def _is_lone_half(column: Column) -> bool:
-    """Judge a column that has no other half of the same stem, such as "gps_lat" beside "Long"."""
-    axis = axis_of(column.name)
-    if axis is None or axis.axis in ("x", "y") or not (axis.certain or not axis.stem):
-        return False
-    return (axis.certain and not axis.stem) or looks_like_degrees(column)
 
 
 def _alternate(sample: Sample, lats: list[str], lons: list[str]) -> bool:
@@ -220,7 +197,7 @@ def _unnamed_halves(sample: Sample) -> tuple[str, str]:
     if len(found) != 2:
         raise DataError(f"{lacks}. Give the coordinates' column numbers with --lat and --lon.")
     a, b = found
-    if (east := looks_like_longitudes(sample, a)) == looks_like_longitudes(sample, b):
+    if (east := notation.looks_like_longitudes(sample, a)) == notation.looks_like_longitudes(sample, b):
         flags = f"--lat {a} --lon {b}, or --lat {b} --lon {a}"
         raise DataError(f"{lacks}, and either of columns {a} and {b} could be the latitude. Pass {flags}.")
     return (b, a) if east else (a, b)
@@ -239,38 +216,24 @@ def _is_around(pair: Pair) -> bool:
 
 def _flaw(sample: Sample, pair: Pair, frame: Frame) -> str | None:
     """Say what is wrong with whole columns, which dropping the invalid rows would only hide."""
-    source, names = sample.source, sample.names
     is_whole_file = sample.table.num_rows < SAMPLE_ROWS  # in a longer file, the numbers may yet come
-    for name, (values, unreadable) in zip((pair.lat, pair.lon), sample.halves(pair), strict=True):
+    for values, unreadable in sample.halves(pair):
         if unreadable.sum() > 1 and (unreadable | (np.isnan(values) & is_whole_file)).all():
-            return (
-                f"{_place_of(source, int(unreadable.argmax()))}: {label(names, name)} cannot be read as a coordinate, "
-                "here or in the rows below. Write it as a number such as 12.345, or name the right columns with "
-                "--lat and --lon."
-            )
+            return _of_first(sample, pair, unreadable)
     lat, lon = _sizes(sample, pair)
-    present, larger = np.isfinite(lat).sum(), np.maximum(lat, lon)
-    is_own = source.geometry and pair.lat in (source.geometry.lat, source.geometry.lon)
-    if pair.projected and np.sum(larger <= 180) > 0.9 * present and not (source.geometry and source.geometry.crs):
-        return f"{source.name}: {label(names, pair.lat)} looks like degrees. Leave out the projected --crs."
-    if not (is_own or pair.crs) and frame == Frame() and _look_like_radians(lat[lat >= 0], lon[lat >= 0]):
+    present, larger, geometry = np.isfinite(lat).sum(), np.maximum(lat, lon), sample.source.geometry
+    name = f"{sample.source.name}: {label(sample.names, pair.lat)}"
+    if pair.projected:
+        are_degrees = np.sum(larger <= 180) > 0.9 * present and not (geometry and geometry.crs)
+        return f"{name} looks like degrees. Leave out the projected --crs." if are_degrees else None
+    is_stated = pair.crs or frame != Frame() or (geometry and pair.lat in (geometry.lat, geometry.lon))
+    if not is_stated and _look_like_radians(lat[lat >= 0], lon[lat >= 0]):
         return (
-            f"{source.name}: {label(names, pair.lat)} looks like radians: as degrees, every position would be in the "
-            "sea off West Africa. Pass --crs radians, or --crs EPSG:4326 for degrees."
+            f"{name} looks like radians: as degrees, every position would be in the sea off West Africa. "
+            "Pass --crs radians, or --crs EPSG:4326 for degrees."
         )
-    if not pair.projected and 2 * (large := larger > _FAR_FROM_DEGREES).sum() > present:
-        row = int(large.argmax())
-        return f"{_place_of(source, row)}: {read_pair(sample.table.slice(row, 1), pair).problem}"
-    return None
-
-
-def _place_of(source: Source, row: int) -> str:
-    """Say where a row stands in the source, which is still unread, such as "trips.csv, line 1,204"."""
-    for chunk in peek(source, row + 1):
-        if row < chunk.rows.num_rows:
-            return f"{source.name}, {source.unit} {chunk.places[row]:,}"
-        row -= chunk.rows.num_rows
-    return source.name
+    large = larger > FAR_FROM_DEGREES
+    return _of_first(sample, pair, large) if 2 * large.sum() > present else None
 
 
 def _look_like_radians(lat: Floats, lon: Floats) -> bool:
@@ -284,38 +247,34 @@ def _swap(sample: Sample, pair: Pair) -> str | None:
     """Say so if two columns of degrees are each other's."""
     if pair.form or pair.projected or system_of(pair.crs).degrees != 1:
         return None
-    names, (lat, lon) = sample.names, _sizes(sample, pair)
+    lat, lon = _sizes(sample, pair)
     present, swapped = np.isfinite(lat).sum(), (lat > 90) & (lat <= 180) & (lon <= 90)
-    if 2 * swapped.sum() <= present and (swapped.sum() < max(10, present / 10) or np.any(lon > 90)):
-        return None
-    return (
-        f"{_place_of(sample.source, int(swapped.argmax()))}: {label(names, pair.lat)} is outside -90 to 90, while "
-        f"{label(names, pair.lon)} would fit. The columns look swapped: if so, pass "
-        f"--lat {argument(names, pair.lon)} --lon {argument(names, pair.lat)}."
-    )
+    are_many = 2 * swapped.sum() > present or (swapped.sum() >= max(10, present / 10) and not np.any(lon > 90))
+    return _of_first(sample, pair, swapped) if are_many else None
 
 
-def _warn_of_crs(sample: Sample, pairs: list[Pair], crs: str | None, asked: str | None) -> None:
-    source = sample.source
+def _of_first(sample: Sample, pair: Pair, invalid: Mask) -> str:
+    """Say where the first of many invalid rows stands, and what is wrong with it."""
+    row = int(invalid.argmax())
+    places = [place for chunk in peek(sample.source, row + 1) for place in chunk.places[: len(chunk.rows)]]
+    problem = row_problem(sample.names, pair, *sample.halves(pair), row)
+    where = sample.source.at(places[row]) if row < len(places) else sample.source.name
+    return f"{where}: {problem}. Many rows are like it. To read other columns, pass --lat and --lon."
+
+
+def _warn_of_crs(sample: Sample, pairs: list[Pair], crs: str | None) -> None:
+    source, asked = sample.source, frame_of(crs).crs
     if crs is None and source.geometry and source.geometry.crs_unknown:
-        _warn(
+        warn(
             f"{source.name} does not say which coordinate system it is in, so it is read as WGS 84 degrees. If it is "
             "not, distances in metres are wrong, those of the noise too: pass --crs."
         )
     if asked in CHINESE_DATUMS and pairs[0].crs != asked:
-        _warn(f"--crs {asked} is not applied to {source.name}, whose format states its own coordinate system.")
+        warn(f"--crs {asked} is not applied to {source.name}, whose format states its own coordinate system.")
     for pair in pairs:
-        name, datum = label(sample.names, pair.lat), datum_of(pair.lat) or datum_of(pair.lon)
-        if datum in CHINESE_DATUMS and crs is None and not pair.crs:
-            _warn(
-                f"{name} is named like {CHINESE_DATUMS[datum]}, but is read as WGS 84. If the name is right, maps and "
-                f"counts are hundreds of metres off, and distances by up to 2.4%: pass --crs {datum}."
+        named, used = datum_of(pair.lat) or datum_of(pair.lon), pair.crs or (None if crs else "wgs84")
+        if named and used and used in DATUMS and named != used:
+            warn(
+                f"{label(sample.names, pair.lat)} is named like {DATUMS[named]}, but is read as {DATUMS[used]}. If the "
+                f"name is right, places are hundreds of metres off, and distances by up to 2.4%: pass --crs {named}."
             )
-        elif datum and pair.crs in CHINESE_DATUMS and datum != pair.crs:
-            _warn(
-                f"{name} is named for another datum than {CHINESE_DATUMS[pair.crs]}, in which it is read. Check --crs."
-            )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, PrivacyWarning, stacklevel=5)

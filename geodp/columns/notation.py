@@ -10,14 +10,16 @@ import pyarrow.compute as pc
 from geodp.columns.angles import read_sides, split_angle, with_angles
 from geodp.columns.model import Pair
 from geodp.columns.names import SCALES, SEMICIRCLES, axis_of, label, words
+from geodp.columns.points import read_cell, turned
 from geodp.columns.sample import Column, Sample
 from geodp.columns.values import Floats, plain, read_numbers
 from geodp.crs import own_name, system_of
 from geodp.errors import DataError, UsageError
 from geodp.formats.model import Dialect
 
-CHINESE_DATUMS = {"gcj02": "GCJ-02", "bd09": "BD-09"}
-_DATUMS = {
+DATUMS = {"wgs84": "WGS 84", "gcj02": "GCJ-02", "bd09": "BD-09"}
+CHINESE_DATUMS = "gcj02", "bd09"
+_DATUM_WORDS = {
     "wgs84": "wgs",
     "gcj02": r"gcj|gaode|\bamap|tencent|高德|腾讯|火星|国测",
     "bd09": r"\b(lat|lon|lng)?bd(lat|lon|lng)?\b|bd 0?9|baidu|百度",
@@ -70,7 +72,7 @@ def datum_of(name: str) -> str | None:
     ('gcj02', 'bd09', None)
     """
     text = " ".join(words(name))
-    return next((datum for datum, pattern in _DATUMS.items() if re.search(pattern, text)), None)
+    return next((datum for datum, pattern in _DATUM_WORDS.items() if re.search(pattern, text)), None)
 
 
 def two_columns(sample: Sample, lat: str, lon: str, frame: Frame) -> Pair:
@@ -163,14 +165,9 @@ def _side_column(sample: Sample, name: str, sides: str, *, any_name: bool = Fals
     ]
     related.sort(key=lambda other: (abs(sample[other].index - at), sample[other].index < at))
     for other in [*related, *names[at + 1 : at + 2], *names[max(at - 1, 0) : at]]:
-        column = sample[other]
+        cells = sample[other].spread(30) if sample[other].is_text else []
         is_named = any_name or other in related or _SIDE_NAME.fullmatch("".join(words(other)))
-        if (
-            is_named
-            and column.is_text
-            and column.cells
-            and np.isfinite(read_sides(column.spread(30), sides)).mean() > _MOST
-        ):
+        if is_named and np.isfinite(read_sides(cells, sides)).sum() > _MOST * len(cells):
             return other
     return None
 
@@ -188,10 +185,8 @@ def one_column(column: Column, frame: Frame, *, named: bool = False) -> Pair | N
     """
     if not column.may_hold_points():
         return None
-    from geodp.columns.points import read_cells, turned
-
     name, cells = column.name, column.spread(50)
-    points = [point for point in read_cells(cells) if point]
+    points = list(filter(None, map(read_cell, cells)))
     if not points or (2 * len(points) <= len(cells) and not named):
         return None
     point = points[0]

@@ -22,7 +22,7 @@ _WKT = re.compile(
     rf"(?:SRID=([0-9]+);\s*)?POINT\s*(?:ZM|Z|M)?\s*\(\s*({NUMBER})\s+({NUMBER})(?:\s+{NUMBER}){{0,2}}\s*\)", re.I
 )
 _GEO_LINK = re.compile(rf"geo:({NUMBER}),({NUMBER})(?:,{NUMBER})?(?:[;?].*)?", re.I)
-_HEX_WKB = re.compile(r"\s*0[01](?:[0-9A-Fa-f]{2}){20,40}\s*")
+_HEX_WKB = re.compile(r"^0[01](?:[0-9A-Fa-f]{2}){20,40}$")
 _WKB_BYTES = range(21, 42)  # from x and y alone to x, y, z and m with an SRID
 _SIXTIETHS = r"(\d\d)?(\d\d)?(\.\d+)?"
 _ISO_6709 = re.compile(rf"([-+])(\d\d){_SIXTIETHS}([-+])(\d{{3}}){_SIXTIETHS}([-+][\d.]+)?(CRSWGS.?84)?/?")
@@ -44,31 +44,25 @@ class Point(NamedTuple):
     crs: str | None = None
 
 
-def read_cells(cells: list[Any]) -> list[Point | None]:
-    """Read cells of any type, giving None for each that is no point.
+def read_cell(cell: Any) -> Point | None:
+    """Read a cell of any type, or give None if it is no point.
 
     Examples
     --------
-    >>> [point[:3] for point in read_cells(["POINT Z (2 1 9)", "(1,5; 2,5)"])]
-    [(1.0, 2.0, 'POINT ({lon} {lat})'), (1.5, 2.5, '({lat}; {lon})')]
+    >>> read_cell("POINT Z (2 1 9)")[:3], read_cell("(1,5; 2,5)")[:3]
+    ((1.0, 2.0, 'POINT ({lon} {lat})'), (1.5, 2.5, '({lat}; {lon})'))
     """
-    cells = [
-        bytes.fromhex(cell.strip()) if isinstance(cell, str) and _HEX_WKB.fullmatch(cell) else cell for cell in cells
-    ]
-    points = list(map(_from_cell, cells))
-    if rows := [row for row, cell in enumerate(cells) if isinstance(cell, bytes) and len(cell) in _WKB_BYTES]:
-        for row, point in zip(rows, _from_wkb([cells[row] for row in rows]), strict=True):
-            points[row] = point
-    return points
-
-
-def _from_cell(cell: Any) -> Point | None:
     if isinstance(cell, dict):
         return _from_object(cell)
     if isinstance(cell, list):
         numeric = len(cell) == 2 and all(isinstance(part, float) for part in cell)
         return Point(cell[0], cell[1], "[{lat}, {lon}]", labelled=False) if numeric else None
-    return _from_text(tidy(cell)) if isinstance(cell, str) and len(cell) <= 400 else None
+    if isinstance(cell, str) and not _HEX_WKB.match(cell := cell.strip()):
+        return _from_text(tidy(cell)) if len(cell) <= 400 else None
+    if isinstance(cell, str) or (isinstance(cell, bytes) and len(cell) in _WKB_BYTES):
+        is_point, lat, lon, srid = _read_wkb(cell)
+        return _with_srid(float(lat), float(lon), srid) if is_point else None
+    return None
 
 
 def _from_text(text: str) -> Point | None:
@@ -102,12 +96,7 @@ def _with_srid(lat: float, lon: float, srid: object) -> Point:
     return Point(lat, lon, f"SRID={srid};{_WKT_FORM}", crs=f"EPSG:{srid}") if srid else Point(lat, lon, _WKT_FORM)
 
 
-def _from_wkb(cells: list[bytes]) -> list[Point | None]:
-    rows = zip(*(part.tolist() for part in _read_wkb(np.array(cells, object))), strict=True)
-    return [_with_srid(lat, lon, srid) if is_point else None for is_point, lat, lon, srid in rows]
-
-
-def _read_wkb(cells: NDArray[np.object_]) -> tuple[Mask, Floats, Floats, NDArray[np.intc]]:
+def _read_wkb(cells: NDArray[np.object_] | bytes | str) -> tuple[Mask, Floats, Floats, NDArray[np.intc]]:
     """Give which cells are points, their y and x, and their SRID or 0."""
     import shapely
 
@@ -164,7 +153,7 @@ def read_points(array: pa.Array | pa.ChunkedArray, form: str) -> tuple[Floats, F
     """Read a column whose cells are mostly in `form`. Give latitude, longitude and which cells cannot be read."""
     array = plain(array)
     lat, lon = np.full((2, len(array)), np.nan)
-    rest = to_flags(array.is_valid())
+    rest, is_wkb = np.array(array.is_valid()), np.zeros(len(array), np.bool_)
     if pa.types.is_string(array.type):
         pattern = re.escape(form).replace(r"\ ", " +")
         for name in ("lat", "lon"):
@@ -173,14 +162,17 @@ def read_points(array: pa.Array | pa.ChunkedArray, form: str) -> tuple[Floats, F
         lat[:], lon[:] = (to_floats(pc.struct_field(found, name)) for name in ("lat", "lon"))
         rest = np.isnan(lat) & (lengths(array) > 0)
         rest[rest] = has_value(array.filter(rest))
+        is_wkb[rest] = to_flags(pc.match_substring_regex(array.filter(rest), _HEX_WKB.pattern))
     elif pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
-        is_point, lat[:], lon[:], srids = _read_wkb(np.asarray(where(array, np.isin(lengths(array), _WKB_BYTES))))
+        is_wkb = np.isin(lengths(array), _WKB_BYTES)
+    if is_wkb.any():
+        is_point, lat[is_wkb], lon[is_wkb], srids = _read_wkb(np.asarray(array.filter(is_wkb)))
         stated = re.match("SRID=([0-9]+);", form)
-        rest &= ~(is_point & np.isin(srids, [0, int(stated[1]) if stated else 0]))
+        rest[is_wkb] = ~(is_point & np.isin(srids, [0, int(stated[1]) if stated else 0]))
         lat[rest] = lon[rest] = np.nan
     lon_first = form.index("{lon}") < form.index("{lat}")
     unreadable = np.zeros(len(array), np.bool_)
-    for row, point in zip(np.flatnonzero(rest), read_cells(python_values(array.filter(rest))), strict=True):
+    for row, point in zip(np.flatnonzero(rest), map(read_cell, python_values(array.filter(rest))), strict=True):
         if point is None or (point.crs and not form.startswith(point.form.partition("POINT")[0])):
             unreadable[row] = True
         else:

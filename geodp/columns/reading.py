@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geodp.columns.coordinates import read_pair
 from geodp.columns.find_times import find_clocks
 from geodp.columns.model import Clock, Pair, Positions
 from geodp.columns.names import axis_of, names_only_time, resolve_name, user_rank, vocabulary, words
@@ -90,25 +89,20 @@ def read_table(source: Source, hints: Hints, like: Columns | None = None) -> Fou
     sample = take_sample(source)
     filled = [bool(lengths(plain(c)).any()) if c.type == pa.string() else c.null_count < len(c) for c in sample.columns]
     shape = (source.schema, source.geometry, source.named_user, hints, filled)
-    if like and like._shape == shape and _fits(like, sample):
+    if like and like._shape == shape and _fits(like, Sample(source, sample), hints):
         return Found(source, sample, like)
     return Found(source, sample, replace(find_columns(source, sample, hints), _shape=shape))
 
 
-def _fits(columns: Columns, sample: pa.Table) -> bool:
-    """Tell whether a table of the same shape has, as they do, one pair of plain degrees and unambiguous times."""
+def _fits(columns: Columns, sample: Sample, hints: Hints) -> bool:
+    """Tell whether a table of the same shape has, as they do, one pair of plain degrees and whole columns of times."""
     first = columns.pairs[0]
-    if columns.pairs != (Pair(first.lat, first.lon),) or columns.copies:
+    if columns.pairs != (Pair(first.lat, first.lon),) or columns.copies or not _are_degrees(sample.positions(first)):
         return False
-    if columns.user is None and any(_may_be_user(name) for name in sample.schema.names):
+    if columns.user is None and any(map(_may_be_user, sample.names)):
         return False
-    if not _are_degrees(read_pair(sample, first)):
-        return False
-    return all(
-        how.kind in ("typed", "iso", "epoch") and how.timed and np.isfinite(read_times(sample, clock)).all()
-        for clock in columns.clocks
-        for how in clock.spellings
-    )
+    clocks, _ = find_clocks(sample, [name for clock in columns.clocks for name in clock.columns], hints.time)
+    return clocks == columns.clocks and all(np.isfinite(read_times(sample.table, clock)).all() for clock in clocks)
 
 
 def find_columns(source: Source, sample: pa.Table, hints: Hints) -> Columns:
@@ -168,14 +162,12 @@ def _may_be_user(name: str) -> bool:
 
 
 def _find_user(columns: list[Column]) -> str | None:
-    for column in sorted(columns, key=lambda column: (user_rank(column.name) is None, user_rank(column.name) or 0)):
-        if not _holds_ids(column):
-            continue
-        # A plain "id", or the first column without a header, is the user only if it repeats.
-        cells = column.array.filter(has_value(column.array))
-        if user_rank(column.name) is not None or 0 < 2 * len(cells.unique()) <= len(cells):
-            return column.name
-    return None
+    ranks = {column.name: user_rank(column.name) for column in columns if _holds_ids(column)}
+    if named := {name: rank for name, rank in ranks.items() if rank is not None}:
+        return min(named, key=named.__getitem__)
+    # A plain "id", or the first column without a header, is the user only if it repeats.
+    ids = {column.name: column.array.filter(has_value(column.array)) for column in columns if column.name in ranks}
+    return next((name for name, cells in ids.items() if 0 < 2 * len(cells.unique()) <= len(cells)), None)
 
 
 def _holds_ids(column: Column) -> bool:

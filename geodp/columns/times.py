@@ -3,7 +3,6 @@
 `time_formats` reads what is not ISO 8601, and `wall_clock` knows zones and rounding. Each is imported when needed.
 """
 
-import warnings
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,8 +12,8 @@ import pyarrow.compute as pc
 from geodp.columns.model import EPOCHS, SERIALS, Clock, Spelling, Times, epoch_unit
 from geodp.columns.names import argument, label
 from geodp.columns.values import DAY, Floats, Mask, Table, has_value, lengths, plain, read_numbers, try_cast, where
-from geodp.errors import DataError, GeodpWarning, UsageError
-from geodp.formats.cells import is_text, to_flags, to_floats
+from geodp.errors import DataError, GeodpWarning, UsageError, warn
+from geodp.formats.cells import cell_text, is_text, to_flags, to_floats
 
 _YEARS = -30_610_224_000, 253_402_128_000  # from 1000 to 9999, in seconds since 1970
 _TICKS = {"day": 1 / DAY, "s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -36,7 +35,7 @@ def check_clock(names: list[str], clock: Clock, period: float | None, place: str
         raise DataError(f"{place}: {name} holds no date. Name a column that does with --time, or --time DATE+TIME.")
     if period is None and clock.spellings[-1].zone == "?":
         message = f"{place}: the zone in {name} is unknown or has several meanings, so its times go without one."
-        warnings.warn(f"{message} Replace it with an offset such as +01:00.", GeodpWarning, stacklevel=2)
+        warn(f"{message} Replace it with an offset such as +01:00.", GeodpWarning)
     if period is None or DAY % period:
         _check_order(names, clock, f"{place}: ")
 
@@ -71,11 +70,6 @@ def read_clock(rows: Table, clock: Clock, timezone: str | None = None) -> Times:
     return on_wall(rows, clock, _joined(_read_each(rows, clock)), zone_of(timezone) if timezone else None)[0]
 
 
-def read_wall_times(rows: Table, clock: Clock, timezone: str | None = None) -> Floats:
-    """Give the seconds that the wall clock of `read_clock` shows."""
-    return read_clock(rows, clock, timezone).wall
-
-
 def release_times(
     rows: Table, clock: Clock, period: float | None = None, timezone: str | None = None
 ) -> tuple[dict[str, pa.Array], Floats, Mask]:
@@ -106,15 +100,9 @@ def release_times(
     for name, how, array, one, new in zip(clock.columns, clock.spellings, arrays, own, published, strict=True):
         cells[name] = new.cast(kind) if is_text(kind := rows.schema.field(name).type) else new
         if how.kind != "typed" and (lost := np.isnan(one.seconds)).any():
-            unreadable[lost] |= _says_something(array.filter(lost), how)
+            rest = array.filter(lost)
+            unreadable[lost] |= has_value(rest) & ~to_flags(pc.match_substring_regex(cell_text(rest), _NEVER))
     return cells, times.seconds, unreadable
-
-
-def _says_something(array: pa.Array, spelling: Spelling) -> Mask:
-    """Tell which cells are neither empty nor a placeholder for "no time"."""
-    if spelling.kind == "unreadable":
-        return has_value(array)
-    return has_value(array) & ~to_flags(pc.match_substring_regex(array.cast(pa.string()), _NEVER))
 
 
 def _read_each(rows: Table, clock: Clock) -> list[Times]:

@@ -1,6 +1,5 @@
 """The clock on the wall: its zone, rounding down on it, and writing the rounded times. Text becomes ISO 8601."""
 
-import warnings
 from datetime import datetime, tzinfo
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 from geodp.columns.model import Clock, Spelling, Times, epoch_unit
 from geodp.columns.time_formats import read_text, zone_offset
 from geodp.columns.values import DAY, Floats, Table, distinct, plain, read_numbers, where
-from geodp.errors import DataError, GeodpWarning
+from geodp.errors import DataError, GeodpWarning, warn
 from geodp.formats.cells import time_text
 
 
@@ -21,7 +20,7 @@ def on_wall(rows: Table, clock: Clock, times: Times, zone: tzinfo | None) -> tup
         zone = None
     if zone is not None and not clock.zoned and np.isnan(times.offsets).all() and np.isfinite(times.seconds).any():
         message = f"the times state no known zone, so they are read as UTC and moved to {zone}."
-        warnings.warn(f"{message} If they are local already, leave out --timezone.", GeodpWarning, stacklevel=2)
+        warn(f"{message} If they are local already, leave out --timezone.", GeodpWarning)
     if zone is None and getattr(array.type, "tz", None):
         try:
             zone = pa.scalar(0, array.type).as_py().tzinfo

@@ -26,11 +26,11 @@ from geodp.columns import (
     check_clock,
     label,
     plain,
+    read_clock,
     read_numbers,
     read_pair,
     read_table,
     read_times,
-    read_wall_times,
     resolve_name,
 )
 from geodp.columns.notation import number_mark
@@ -442,7 +442,7 @@ def _by_value(chunk: Located, name: str) -> tuple[list[Any], Array]:
 def _by_period(chunk: Located, how: Reading) -> tuple[list[Any], Array]:
     assert how.by and chunk.columns.time
     period, timezone = how.by.lower(), how.timezone or (how.receipt.timezone if how.receipt else None)
-    seconds = read_wall_times(chunk.rows, chunk.columns.time, timezone)
+    seconds = read_clock(chunk.rows, chunk.columns.time, timezone).wall
     is_known = abs(seconds) < _YEAR_10000
     numbers = (seconds[is_known] // PERIODS[period]).astype(np.int64)
     if period == "hour":

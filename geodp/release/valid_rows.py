@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geodp.columns import OR_DROP, Floats, Mask, read_pair, read_times, read_wall_times
+from geodp.columns import OR_DROP, Floats, Mask, read_clock, read_pair, read_times
 from geodp.errors import DataError
 from geodp.formats.model import Chunk, Source
 from geodp.noise.earliest import Keys
@@ -129,7 +129,7 @@ class RowReader:
         plan, totals = self._plan, self.totals
         totals.unread_times += unread_times
         if self._source.from_path and plan.columns.time and rows.published_times is not None and rows.times is not None:
-            wall = read_wall_times(cells, plan.columns.time, self._run.job.timezone)
+            wall = read_clock(cells, plan.columns.time, self._run.job.timezone).wall
             totals.wall_period.add(wall + (rows.published_times - rows.times))
         if plan.is_long and len(cells):
             users, times = rows.users.checksums[:, 1].take(rows.users.codes), rows.times if plan.is_log else None

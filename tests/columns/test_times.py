@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geodp.columns import Hints, check_clock, find_columns, read_times, read_wall_times, release_times
+from geodp.columns import Hints, check_clock, find_columns, read_clock, read_times, release_times
 from geodp.columns.model import Clock, Spelling
 from geodp.errors import DataError, GeodpWarning, UsageError
 from geodp.formats.model import Geometry, Source
@@ -36,6 +36,10 @@ def clock_of(data, hint=None):
 def released(data, period=None, hint=None, timezone=None):
     cells = [release_times(pa.table(data), clock, period, timezone)[0] for clock in columns_of(data, hint).clocks]
     return {name: array.to_pylist() for columns in cells for name, array in columns.items()}
+
+
+def read_wall_times(*arguments):
+    return read_clock(*arguments).wall
 
 
 def own_times(data, **more):
