@@ -33,12 +33,12 @@ class Advice:
         A shifted row or a stray quote can put a coordinate there, far below the sample.
         """
         pairs = [TruePositions(pair.lat, pair.lon) for pair in positions]
-        mask, first, column = np.zeros(len(rows), np.bool_), len(rows), None
-        for name, found in stray_rows(rows, pairs, self._area, {n: self._usual[n] for n in names if n in self._usual}):
-            mask[found] = True
-            if len(found) and found.min() < first:
-                first, column = found.min(), name
-        return mask, column
+        usual = {name: self._usual[name] for name in names if name in self._usual}
+        strays = [(name, at) for name, at in stray_rows(rows, pairs, self._area, usual) if len(at)]
+        mask = np.zeros(len(rows), np.bool_)
+        for _, at in strays:
+            mask[at] = True
+        return mask, min(strays, key=lambda stray: stray[1].min())[0] if strays else None
 
 
 def advise(sample: pa.Table, positions: Sequence[Positions], columns: Columns, privacy: Privacy) -> Advice:
@@ -133,14 +133,12 @@ def _contents(name: str, part: Values, pairs: Pairs, area: Area) -> Iterator[str
 
 def _is_cleared(name: str, part: Values, pairs: Pairs) -> bool:
     """Whether the values show that a suspect name, such as "height" or "x", has nothing to do with the position."""
-    doubt = names.doubt(name)
-    if doubt is None or (doubt != "ambiguous" and pairs[0].path is not None):
-        return False  # a true speed at the instant of a fix need not match the steps between fixes
     size = abs(median(part.numbers)) if names.judge_name(name) == reasons.COORDINATES else 0
-    if size > 20_000 or size > max(11, 30 * np.std(part.numbers)):
-        return False  # the coordinates of some other place, and not an acceleration
-    unrelated = all(evidence.is_unrelated(part, truth, close_by=doubt == "terrain") for truth in pairs)
-    return unrelated and not any(follows_movement(part, truth, pairs, loosely=True) for truth in pairs)
+    if not names.is_ambiguous(name) or size > 20_000 or size > max(11, 30 * np.std(part.numbers)):
+        return False  # such sizes are the coordinates of some other place, and not an acceleration
+    return all(
+        evidence.is_unrelated(part, truth) and not follows_movement(part, truth, pairs, loosely=True) for truth in pairs
+    )
 
 
 def _is_joinable(name: str, parts: Parts) -> bool:

@@ -158,18 +158,15 @@ def _agree_more(near_gaps: Floats, far_gaps: Floats, tolerance: float, advantage
     return _surprise(near, pairs, pooled) + _surprise(far, far_pairs, pooled) > _SURPRISE - 2  # the bound is loose
 
 
-def is_unrelated(values: Values, truth: TruePositions, *, close_by: bool) -> bool:
-    """Whether there are rows enough to show a tie to the position, and even neighbours are no more alike than any two.
-
-    With `close_by`, enough of the neighbours must lie within the radius: a distance or a height may vary only there.
-    """
+def is_unrelated(values: Values, truth: TruePositions) -> bool:
+    """Whether there are rows enough to show a tie to the position, and neighbours are no more alike than any two."""
     at = witnesses(values, truth)[0]
     if len(at) < _ENOUGH_ROWS or len(values.distinct) < 2:
         return False
     rows = values.rows[at]
     column = by_row(ranks(values.numbers[at]) if values.is_numeric else values.codes[at], rows, truth)
     pairs = truth.once(_nearest, rows)
-    if len(pairs.row) < _ENOUGH_ROWS / 4 or (close_by and pairs.metres[FEWEST] > truth.radius / 2):
+    if len(pairs.row) < _ENOUGH_ROWS / 4:
         return False
     gaps, anywhere = column[pairs.row] - column[pairs.near], column[rows] - np.roll(column[rows], len(rows) // 2)
     gaps, anywhere = (gap**2 if values.is_numeric else gap != 0 for gap in (gaps, anywhere))
@@ -192,9 +189,6 @@ def has_tight_groups(values: Values, truth: TruePositions) -> bool:
     at, of_users = witnesses(values, truth)
     if len(at) < 4 or not 2 <= len(values.distinct) < len(values.rows):
         return False
-    if truth.times is not None:  # the items of one order count once
-        events = (truth.lat + truth.lon + 1j * np.nan_to_num(truth.times))[values.rows[at]]
-        at = at[np.unique(events + 1000 * values.codes[at], return_index=True)[1]]
     first, second, group = _equal_pairs(values.codes[at], values.rows[at])
     is_close = truth.apart(first, second) <= truth.reach
     sizes, close = (np.bincount(group, weights, len(values.distinct)) for weights in (None, is_close))
@@ -207,10 +201,7 @@ def has_tight_groups(values: Values, truth: TruePositions) -> bool:
     usual = float(np.searchsorted(truth.chance, truth.reach, side="right") + 1) / (len(truth.chance) + 2)
     if hits / pairs <= usual + 0.1 or _surprise(hits, pairs, usual) < _SURPRISE:
         return False
-    if truth.clock is not None and not of_users:
-        return _labels_a_track(values, truth, tight)
-    # In a column that is all but unique, the few repeats are one event entered twice.
-    return bool(sizes[tight].sum() >= 0.02 * len(at) or counted.sum() >= 0.1 * len(values.distinct))
+    return truth.clock is None or of_users or _labels_a_track(values, truth, tight)
 
 
 def _labels_a_track(values: Values, truth: TruePositions, tight: Mask) -> bool:

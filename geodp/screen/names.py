@@ -7,7 +7,6 @@ Case and accents do not matter. A stem counts anywhere in a name, a word on its 
 import re
 from functools import lru_cache
 from itertools import pairwise
-from typing import Literal
 
 from geodp.columns import names_person, vocabulary, words
 from geodp.screen import reasons
@@ -62,7 +61,7 @@ _MOTION_STEMS = """
 _MOTION_WORDS = (
     "spd vel sog cog hdg brg trk crs course kurs rumbo direction odo strecke ias tas pace ascent descent climb"
 )
-# What may change from one street to the next, so that only close rows can show it to be innocent.
+# What may change from one street to the next, so that no sample can show it to be innocent.
 _TERRAIN_STEMS = """
     distanc distanz entfernung abstand afstand odległość nearest closest altitud elevation seehöhe höhenmeter ellipsoid
     geoidheight высота расстояние 距离 距離 海拔 高程 高度 標高 고도 거리
@@ -184,13 +183,12 @@ def judge_name(name: str, *, wordy: bool = False) -> str | None:
     return reasons.NAMES_SOMETHING if "".join(words(name)) in vocabulary(_NAME_WORDS) else None
 
 
-def doubt(name: str) -> Literal["terrain", "travel", "ambiguous"] | None:
-    """How a suspect name might yet be that of an innocent measurement, or None if no values could clear it."""
+def is_ambiguous(name: str) -> bool:
+    """Whether a suspect name might yet be that of an innocent measurement, as "height" and "speed_mbps" might."""
     if judge_name(name) == reasons.REBUILDS:
         plainly_travel = _is_only(name, f"{_MOTION_STEMS} {_MOTION_WORDS} kmh kph mph mps ms knots kn kt h s")
-        return "terrain" if _has(name, _TERRAIN_STEMS, _TERRAIN_WORDS) else "travel" if plainly_travel else "ambiguous"
-    bare = judge_name(name) == reasons.COORDINATES and not _has(name, _COORDINATE_STEMS, _COORDINATE_WORDS)
-    return "ambiguous" if bare else None
+        return not (plainly_travel or _has(name, _TERRAIN_STEMS, _TERRAIN_WORDS))
+    return judge_name(name) == reasons.COORDINATES and not _has(name, _COORDINATE_STEMS, _COORDINATE_WORDS)
 
 
 @lru_cache(maxsize=4096)

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from geodp.columns import Floats, Mask
+from geodp.noise.geodesy import to_ecef
 from geodp.noise.keys import simulation_rng
 from geodp.screen.values import Ints, median
 
-EARTH = 6_371_000.0
-METRES_PER_DEGREE = EARTH * np.pi / 180
+METRES_PER_DEGREE = 111_195.0
 _FEWEST_STEPS = 8
 _WANDERING = 1.33  # two steps lead this much further than one: 1 among scattered rows, 1.41 on a random walk
 _T = TypeVar("_T")
@@ -49,9 +49,7 @@ class TruePositions:
     @cached_property
     def space(self) -> Floats:
         """Metres from the middle of the Earth along three axes."""
-        lat, lon = np.radians(self.lat), np.radians(self.lon)
-        ring = EARTH * np.cos(lat)
-        return np.stack([ring * np.cos(lon), ring * np.sin(lon), EARTH * np.sin(lat)], axis=1)
+        return np.stack(to_ecef(self.lat, self.lon), axis=1)
 
     def apart(self, first: Ints, second: Ints) -> Floats:
         """Metres between pairs of rows, in a straight line."""
