@@ -1,7 +1,5 @@
 """Arrow columns as NumPy arrays and as text."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,14 +29,6 @@ def text_bytes(cells: pa.Array) -> NDArray[np.uint8]:
     _, offsets, data = cells.buffers()
     start, end = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]]
     return np.frombuffer(data or b"", np.uint8)[start:end]
-
-
-def from_texts(texts: Sequence[str | None]) -> pa.Array:
-    """Strings. Half of a surrogate pair, which Python and JSON can hold and Arrow cannot, is spelt out."""
-    try:
-        return pa.array(texts, pa.string())
-    except UnicodeEncodeError:
-        return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
 def fixed_text(array: pa.Array, decimals: int, mark: str = ".") -> pa.Array:
@@ -83,7 +73,7 @@ def time_text(array: pa.Array) -> pa.Array:
 
 
 def cell_text(array: pa.Array, mark: str = ".") -> pa.Array:
-    """Any column as strings, null where it is null. Lists and structs become JSON, and bytes become hexadecimal."""
+    """Any column as strings, null where it is null."""
     array = plain(array)
     kind = array.type
     if kind == pa.string():
@@ -95,7 +85,6 @@ def cell_text(array: pa.Array, mark: str = ".") -> pa.Array:
         return text if mark == "." else pc.replace_substring(text, ".", mark)
     if is_text(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind):
         return array.cast(pa.string())
-    from geodp.formats.objects import json_dumps, json_value, python_values
+    from geodp.formats.objects import as_texts
 
-    values = map(json_value, python_values(array))
-    return from_texts([value if value is None or isinstance(value, str) else json_dumps(value) for value in values])
+    return as_texts(array)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
-from itertools import compress, islice
+from itertools import compress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from geodp.errors import DataError, NoPositionsError
+from geodp.errors import DataError
 from geodp.formats import header, limits
 from geodp.formats.cells import cell_text, fixed_text, matches, text_bytes, to_flags
 from geodp.formats.model import Chunk, Dialect, Source, Target
@@ -27,9 +27,6 @@ _STEP = 256 * 1024  # bytes read at a time for the header
 _TINY = 16_384  # bytes; Arrow takes longer to start than Python to split so few
 _CELLS_PER_BYTE = 8  # the most that Arrow is asked to make: it fills every column, even for an empty line
 _WRITE_ROWS = 4096  # that Arrow's writer takes at a time, so that they stay in the processor's cache
-_MOST_CONTROLS = 40  # in the first 4 KiB of text: 1%, where random bytes have 8%
-
-_CONTROLS = bytes([*range(1, 9), *range(14, 26)])
 # The first bytes of a blank cell, a comment or a total.
 _ODD_START = np.isin(np.arange(256), [*range(33), *b"\xc2#/`", *(word.encode()[0] for word in header.TOTAL_WORDS)])
 _ODD_CELL = rf"^\s*(#|//|`)|^({'|'.join(header.TOTAL_WORDS)})$"
@@ -41,17 +38,15 @@ def read(stream: BinaryIO, source: Source) -> None:
     while not text.ended and len(block) < limits.CHUNK_BYTES and _count_lines(block) < header.SAMPLE_ROWS:
         block += text.read_lines(_STEP)
         limits.check_line(name, _count_lines(block) + 1, len(text.rest))
-    if not options.separator and len(head := block[:4096]) - len(head.translate(None, _CONTROLS)) > _MOST_CONTROLS:
-        raise NoPositionsError(f"{name} is not a text table, nor another format that geodp can tell. Pass --format.")
     stored, dialect = block.splitlines(keepends=True), text.dialect
     lines = [line.decode(errors="backslashreplace") for line in stored]
-    skip, rows = _first_rows(lines, dialect, options.separator)
+    if not options.separator and b'"' not in block and (mark := header.plain_separator(lines)):
+        dialect.separator, skip = mark, 0
+        rows = [(1, header.split_line(line, mark), None) for line in lines[: header.SAMPLE_ROWS]]
+    else:
+        dialect.separator, skip, rows = _syntax().first_rows(block, lines, source)
     cells = [row for _, row, _ in rows]
-    limits.check_width(name, max(map(len, cells), default=0))
-    if not any(map(header.filled, cells)):
-        if any(problem for _, _, problem in rows):
-            raise DataError(f"{source.at(skip + 1)}: a quote opens a cell and is never closed. Remove or close it.")
-        raise NoPositionsError(f"{name} is empty, or starts with hundreds of blank rows. Check that it is whole.")
+    limits.check_width(name, max(map(len, cells)))
     layout = header.find_layout(cells)
     # Without a header, a row that cannot be read is no title: the body starts there, so that it is reported.
     start = next((i for i, row in enumerate(rows[: layout.start]) if row[2] and not layout.header), layout.start)
@@ -73,18 +68,6 @@ def read(stream: BinaryIO, source: Source) -> None:
 
 def _syntax() -> Any:
     return import_module("geodp.formats.csv_syntax")
-
-
-def _first_rows(lines: list[str], dialect: Dialect, asked: str | None) -> tuple[int, list[header.SplitRow]]:
-    """Settle the separator. Give the number of lines that only declare it, and the first rows after those."""
-    separator, skip = None if asked else header.plain_separator(lines), 0
-    if separator and not any('"' in line for line in lines):
-        rows = ((1, header.split_line(line, separator), None) for line in lines)
-    else:
-        separator, skip = _syntax().find_separator(lines, asked)
-        rows = _syntax().split_rows(lines[skip:], separator)
-    dialect.separator = separator
-    return skip, list(islice(rows, header.SAMPLE_ROWS))
 
 
 def _count_lines(block: bytes) -> int:

@@ -14,14 +14,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geodp.errors import UsageError
+from geodp.errors import DataError, NoPositionsError, UsageError
 from geodp.formats import header
 from geodp.formats.cells import matches, text_bytes, to_flags, to_floats
-from geodp.formats.header import SplitRow
+from geodp.formats.model import Source
+
+SplitRow = tuple[int, list[str], str | None]  # the lines that a row takes up, its cells, and why it cannot be read
 
 UNCLOSED, FOLDED = "a quote that is never closed", "a stray quote"
 _CLOSING = re.compile(r'(?:[^"]++|"")*+"')
 _SAMPLE_CELLS = 200  # of a row, that tell the separator and the decimal mark
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_MOST_CONTROLS = 40  # in the first 4 KiB of text: 1%, where random bytes have 8%
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _DECLARED = re.compile(r'(?i)"?sep=([\t !#-,/:-@^|~])"?[,;\t]*\s*')  # a first line that spreadsheets know
 _PADDED = re.compile(r'[,;]"?\t|\t"?[,;]|^"?\t[^\t]*$|^[^\t]*\t"?$')  # a line whose tabs part nothing
@@ -31,22 +35,32 @@ _FORMULA = r"^\s*[-+=@＝＋－＠]"
 _SIGNED_NUMBERS = r"""^\s*[-+][\d.]*([eE][-+]?\d+)?([\s,;:|°º'"′″]+[-+]?[\d.]*)*$"""
 
 
-def find_separator(lines: Sequence[str], asked: str | None = None) -> tuple[str, int]:
-    """The separator that is asked for, or declared, or fits best; and the number of lines that only declare it.
-
-    >>> find_separator(["48,1371;11,5761\\n"]), find_separator(["lat,lon,tags\\n", "48.1,11.5,a;b;c;d\\n"])
-    ((';', 0), (',', 0))
-    """
+def first_rows(head: bytes, lines: Sequence[str], source: Source) -> tuple[str, int, list[SplitRow]]:
+    """The separator, the number of lines that only declare it, and the rows after those that tell the layout."""
+    name, asked = source.name, source.options.separator
+    if not asked and len(_CONTROL.findall(head[:4096])) > _MOST_CONTROLS:
+        raise NoPositionsError(f"{name} is not a text table, nor another format that geodp can tell. Pass --format.")
     mark = asked and _SEPARATOR_NAMES.get(asked.lower(), asked)
     if mark and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0.-' or mark.isalnum()):
         raise UsageError("--separator takes one punctuation character, such as ; or |, or the word tab or space.")
-    if declared := _DECLARED.fullmatch("".join(lines[:1])):
-        return mark or declared[1], 1
-    return mark or header.plain_separator(lines) or _best_separator(lines[: header.SAMPLE_LINES]), 0
+    declared = _DECLARED.fullmatch("".join(lines[:1]))
+    mark = mark or (declared[1] if declared else header.plain_separator(lines) or _best_separator(lines))
+    skip = int(declared is not None)
+    rows = list(islice(split_rows(lines[skip:], mark), header.SAMPLE_ROWS))
+    if any(header.filled(cells) for _, cells, _ in rows):
+        return mark, skip, rows
+    if any(problem for _, _, problem in rows):
+        raise DataError(f"{source.at(skip + 1)}: a quote opens a cell and is never closed. Remove or close it.")
+    raise NoPositionsError(f"{name} is empty, or starts with hundreds of blank rows. Check that it is whole.")
 
 
 def _best_separator(lines: Sequence[str]) -> str:
-    marks = filter("".join(lines).__contains__, header.SEPARATORS)
+    """The separator that fits best, or a comma for a table of one column.
+
+    >>> _best_separator(["48,1371;11,5761\\n"]), _best_separator(["lat,lon,tags\\n", "48.1,11.5,a;b;c;d\\n"])
+    (';', ',')
+    """
+    marks = filter("".join(lines := lines[: header.SAMPLE_LINES]).__contains__, header.SEPARATORS)
     fits = {mark: fit for mark in marks if (fit := _fit(lines, mark))}
     # Under a header with another separator, spaces are inside a cell, as in: 7,at 48.1 11.5
     if not any(fit[2] for fit in fits.values()) and (fit := _fit(lines, " ")):

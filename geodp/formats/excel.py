@@ -20,8 +20,9 @@ import pyarrow as pa
 
 from geodp.errors import DataError, UsageError, import_extra
 from geodp.formats import header, limits
-from geodp.formats.cells import cell_text, fixed_text, from_texts, plain
+from geodp.formats.cells import cell_text, fixed_text, plain
 from geodp.formats.model import Chunk, Dialect, Source, Target
+from geodp.formats.objects import from_texts
 from geodp.formats.odd_rows import aside, is_too_sparse
 from geodp.formats.records import json_values
 from geodp.formats.streams import peek

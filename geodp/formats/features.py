@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from geodp.errors import DataError
 from geodp.formats.cells import fixed_text
@@ -83,7 +84,7 @@ def property_names(target: Target) -> list[str]:
 
 def features(target: Target, batches: Iterable[pa.RecordBatch], cells: Cells) -> Iterator[Feature]:
     """Group rows into features."""
-    for (kind, _), run in groupby(vertices(target, batches, cells), attrgetter("feature")):
+    for (kind, _), run in groupby(_vertices(target, batches, cells), attrgetter("feature")):
         while piece := list(islice(run, MAX_FEATURE_POINTS)):
             located = [vertex for vertex in piece if vertex.x is not None]
             if kind == WAYPOINT or not located:
@@ -97,28 +98,30 @@ def xml_text(text: str | None) -> str | None:
     return text and text.translate(_XML_ESCAPES)
 
 
-def vertices(target: Target, batches: Iterable[pa.RecordBatch], cells: Cells) -> Iterator[Vertex]:
-    """Each row, with its numbers in fixed notation. Kind, track and segment are made up where they are no columns."""
+def structure(geometry: Geometry, rows: pa.RecordBatch) -> tuple[list[str], list[object], list[object]]:
+    """Each row's kind, track and segment, made up where they are no columns."""
+    usuals = [(geometry.kind, TRACK if geometry.track else WAYPOINT), (geometry.track, 0), (geometry.segment, 1)]
+    kinds, tracks, segments = (rows[name].to_pylist() if name else [usual] * len(rows) for name, usual in usuals)
+    return [kind if kind in (TRACK, ROUTE) else WAYPOINT for kind in kinds], tracks, segments
+
+
+def coordinates(target: Target, rows: pa.RecordBatch) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """Each row's x, y and height in fixed notation. x is null where the position is missing."""
+    geometry = geometry_of(target)
+    x, y = (fixed_text(rows[name], target.fixed[name]) for name in (geometry.lon, geometry.lat))
+    z = fixed_text(rows[geometry.elevation] if geometry.elevation else pa.nulls(len(rows)), _HEIGHT_DECIMALS)
+    return pc.if_else(y.is_valid(), x, None), y, pc.replace_substring_regex(z, r"\.?0+$", "")
+
+
+def _vertices(target: Target, batches: Iterable[pa.RecordBatch], cells: Cells) -> Iterator[Vertex]:
     geometry, numbers = geometry_of(target), count()
     for rows in (batch.slice(start, _SLICE) for batch in batches for start in range(0, len(batch), _SLICE)):
-        usuals = {"kind": TRACK if geometry.track else WAYPOINT, "track": 0, "segment": 1}
-        kinds, tracks, segments = (
-            rows[name].to_pylist() if (name := getattr(geometry, role)) else [usual] * len(rows)
-            for role, usual in usuals.items()
-        )
-        kinds = [kind if kind in (TRACK, ROUTE) else WAYPOINT for kind in kinds]
+        kinds, tracks, segments = structure(geometry, rows)
         if not geometry.track:
             tracks = [next(numbers) if kind == WAYPOINT else 0 for kind in kinds]
-        x, y = (fixed_text(rows[name], target.fixed[name]).to_pylist() for name in (geometry.lon, geometry.lat))
-        x = [lon if lat else None for lon, lat in zip(x, y, strict=True)]
-        z = (
-            fixed_text(rows[geometry.elevation], _HEIGHT_DECIMALS).to_pylist()
-            if geometry.elevation
-            else [None] * len(x)
-        )
-        z = [height and height.rstrip("0").rstrip(".") for height in z]
+        x, y, z = (text.to_pylist() for text in coordinates(target, rows))
         values = zip(*columns, strict=True) if (columns := cells(rows)) else [()] * len(rows)
-        yield from map(Vertex._make, zip(zip(kinds, tracks, strict=True), segments, x, y, z, values, strict=True))
+        yield from map(Vertex, zip(kinds, tracks, strict=True), segments, x, y, z, values)
 
 
 def _lines(parts: list[list[Vertex]]) -> Iterator[Feature]:

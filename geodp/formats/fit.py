@@ -5,9 +5,8 @@ from itertools import chain, islice
 from typing import Any, BinaryIO
 
 from geodp.errors import DataError, GeodpError, import_extra
-from geodp.formats.limits import cut_short
 from geodp.formats.model import Source
-from geodp.formats.tracks import MAX_UNDATED, SENSORS, TRACK, WAYPOINT, ClockStart, Row, SinceStart, TrackLog
+from geodp.formats.tracks import MAX_UNDATED, SENSORS, TRACK, WAYPOINT, ClockStart, Row, SinceStart, TrackLog, cut_short
 
 _KINDS = {"record": TRACK, "segment_point": TRACK, "course_point": WAYPOINT, "location": WAYPOINT}
 _LOCATION = 29  # the message of a watch's saved locations, which Garmin's published profile leaves out
@@ -21,27 +20,25 @@ _SUB_SPORTS: dict[object, str] = {("running", "trail"): "trail_running", ("cycli
 
 def read(stream: BinaryIO, source: Source) -> None:
     """Read the records as a track, with a new segment after each stop of the timer, and single places as waypoints."""
-    fitdecode = import_extra("fitdecode", "fit", "Reading a FIT file")
     log, source.unit = TrackLog(source, SENSORS), "message"
-    rows = log.dated(_rows(_messages(fitdecode, stream, source.name), log))
+    rows = log.dated(_rows(_messages(stream, source), log))
     first = list(islice(rows, MAX_UNDATED))  # many devices name the sport only at the end
     log.fill(chain(first, rows), sport=True)
 
 
-def _messages(fitdecode: Any, stream: BinaryIO, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    frames = fitdecode.FitReader(
-        stream, check_crc=fitdecode.CrcCheck.RAISE, error_handling=fitdecode.ErrorHandling.IGNORE
-    )
+def _messages(stream: BinaryIO, source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+    fitdecode = import_extra("fitdecode", "fit", "Reading a FIT file")
+    checks = {"check_crc": fitdecode.CrcCheck.RAISE, "error_handling": fitdecode.ErrorHandling.IGNORE}
     try:
-        for frame in frames:
+        for frame in fitdecode.FitReader(stream, **checks):
             if frame.frame_type == fitdecode.FIT_FRAME_DATA:
                 yield _message(frame)
     except fitdecode.FitEOFError:
-        raise cut_short(name) from None
+        raise cut_short(source) from None
     except (GeodpError, OSError, EOFError):
         raise
     except Exception:  # on damaged bytes, fitdecode also fails with errors that are not its own
-        raise DataError(f"{name}: this is not a FIT file, or it is damaged. Copy or export it again.") from None
+        raise DataError(f"{source.name} is not a FIT file, or it is damaged. Copy or export it again.") from None
 
 
 def _message(frame: Any) -> tuple[str, dict[str, Any]]:

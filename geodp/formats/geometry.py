@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from geodp.errors import DataError
 from geodp.formats import limits
-from geodp.formats.cells import cell_text, from_texts, is_text, plain, to_flags, to_floats
+from geodp.formats.cells import cell_text, is_text, plain, to_flags, to_floats
 from geodp.formats.features import WGS84, geometry_of
 from geodp.formats.model import Chunk, Geometry, Source, Target, unique_name
 from geodp.formats.odd_rows import checked_chunk
@@ -149,7 +149,7 @@ class Features:
     def _is_line(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
         if self.geometry.kind is None:
             return np.ones(len(rows), np.bool_)
-        return to_flags(pc.is_in(plain(rows[self.geometry.kind]), from_texts([TRACK, ROUTE])))
+        return to_flags(pc.is_in(plain(rows[self.geometry.kind]), pa.array([TRACK, ROUTE])))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         if not self.kinds:

@@ -1,15 +1,17 @@
 """GPX: versions 1.0 and 1.1 in, 1.1 out."""
 
 import shutil
-from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, groupby
+from operator import itemgetter
 from tempfile import SpooledTemporaryFile
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from geodp.formats.cells import cell_text
-from geodp.formats.features import Vertex, property_names, vertices, xml_text
+from geodp.formats.features import coordinates, geometry_of, property_names, structure, xml_text
 from geodp.formats.model import Source, Target
 from geodp.formats.tracks import (
     NUMBERS,
@@ -44,9 +46,8 @@ _HEAD = b"""<?xml version="1.0" encoding="UTF-8"?>
 """
 _OWN_NAMESPACE = b'\n xmlns:geodp="urn:geodp:radius_m"'
 _IN_MEMORY = 1 << 22
-_WRITE_POINTS = 4096
 _GARMIN = {"temperature": "gpxtpx:atemp", "heart_rate": "gpxtpx:hr", "cadence": "gpxtpx:cad"}  # in the schema's order
-_OTHER_EXTENSIONS = {"power": "pwr:PowerInWatts", RADIUS: f"geodp:{RADIUS}"}
+_OTHER_TAGS = {"power": "pwr:PowerInWatts", RADIUS: f"geodp:{RADIUS}"}
 _POINT_TAGS = {kind: tag for tag, kind in _KINDS.items()}
 _ENDS = {WAYPOINT: "", ROUTE: "</rte>\n", TRACK: "</trkseg>\n</trk>\n"}
 _STRAVA_SPORTS = {"1": "cycling", "4": "hiking", "9": "running", "10": "walking"}  # in its older exports
@@ -66,7 +67,7 @@ def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
             if fields.keys() != layout:
                 seen.update(layout := fields.keys())
                 tags = [next(filter(fields.__contains__, _NUMBER_TAGS[name]), "") for name in log.numbers]
-            lat, lon, time = attributes.get("lat"), attributes.get("lon"), log.time(fields.get("time"))
+            lat, lon, time = attributes.get("lat"), attributes.get("lon"), fields.get("time")
             yield log.point(line, _KINDS[tag], lat, lon, time, fields.get("ele"), *map(fields.get, tags))
         elif tag in _KINDS or "lat" in attributes:
             log.source.skipped[IN_EXTENSIONS] += 1
@@ -89,22 +90,18 @@ def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -
     """
     lost: set[str] = set()
     stream.write(_HEAD % (_OWN_NAMESPACE if RADIUS in target.schema.names else b""))
-    located = (vertex for vertex in vertices(target, batches, lambda rows: _cells(rows, target, lost)) if vertex.x)
     with SpooledTemporaryFile(_IN_MEMORY) as routes, SpooledTemporaryFile(_IN_MEMORY) as tracks:
         files: dict[str, IO[bytes]] = {WAYPOINT: stream, ROUTE: routes, TRACK: tracks}
         opened: dict[str, tuple[object, ...]] = {}  # the line of each kind that is not closed yet
-        for ((kind, track), (user, sport), segment), run in groupby(
-            located, lambda v: (v.feature, v.cells[:2], v.segment)
-        ):
+        runs = (run for rows in batches for run in groupby(_points(rows, target, lost), itemgetter(0)))
+        for (kind, track, segment, user, sport), run in runs:
             before, opened[kind] = opened.get(kind), (track, user, sport, segment)
             start = {WAYPOINT: "", ROUTE: f"<rte>\n{user}", TRACK: f"<trk>\n{user}{sport}<trkseg>\n"}[kind]
             if before and before[:3] == (track, user, sport):
                 start = "</trkseg>\n<trkseg>\n" if kind == TRACK and before[3] != segment else ""
             elif before:
                 start = _ENDS[kind] + start
-            files[kind].write(start.encode())
-            while points := [_point(vertex, kind) for vertex in islice(run, _WRITE_POINTS)]:
-                files[kind].write("".join(points).encode())
+            files[kind].write((start + "".join(map(itemgetter(1), run))).encode())
             lost.update([SPORT] if sport and kind != TRACK else [])
         for kind in filter(opened.__contains__, (ROUTE, TRACK)):
             files[kind].seek(0)
@@ -114,37 +111,43 @@ def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -
     return lost
 
 
-def _point(vertex: Vertex, kind: str) -> str:
-    tag, (user, _, time, extensions) = _POINT_TAGS[kind], vertex.cells
-    height, name = f"<ele>{vertex.z}</ele>" if vertex.z else "", user if kind == WAYPOINT else ""
-    return f'<{tag} lat="{vertex.y}" lon="{vertex.x}">{height}{time}{name}{extensions}</{tag}>\n'
-
-
-def _cells(rows: pa.RecordBatch, target: Target, lost: set[str]) -> list[list[str]]:
-    """Each row's name, type, time and extensions as XML. The columns that do not fit are added to `lost`."""
+def _points(rows: pa.RecordBatch, target: Target, lost: set[str]) -> Iterator[tuple[tuple[Any, ...], str]]:
+    """Each row that has a position: what it is part of, and its XML. Columns that do not fit are added to `lost`."""
     filled = {name for name in property_names(target) if rows[name].null_count < len(rows)}
-    texts = {name: cell_text(rows[name]).to_pylist() for name in filled & {target.user, target.time, SPORT, *NUMBERS}}
+    texts = {name: cell_text(rows[name]) for name in filled & {target.user, target.time, SPORT, *NUMBERS}}
     lost |= filled - texts.keys()
     for name in texts.keys() & NUMBERS.keys() - {target.user}:
-        values, all_usable = bounded_numbers(texts[name], name)
-        texts[name] = values.cast(pa.string()).to_pylist()
+        values, all_usable = bounded_numbers(texts[name].to_pylist(), name)
+        texts[name] = values.cast(pa.string())
         lost.update([] if all_usable else [name])
-    absent = [None] * len(rows)
-    sports = {text: known_sport(text) for text in set(texts.get(SPORT, absent))}
-    lost.update(SPORT for text, sport in sports.items() if text and not sport)
+    absent = pa.nulls(len(rows), pa.string())
+    users, sports, times = (texts.get(name or "", absent) for name in (target.user, SPORT, target.time))
+    lost.update(SPORT for text in sports.unique().to_pylist() if text and not known_sport(text))
+    names, types = _element("name", _each(xml_text, users)), _element("type", _each(known_sport, sports))
 
-    def elements(tags: dict[str, str]) -> list[str]:
-        columns = [_elements(tag, texts[name]) for name, tag in tags.items() if name in texts]
-        return list(map("".join, zip([""] * len(rows), *columns, strict=True)))
+    def elements(tags: dict[str, str]) -> list[pa.Array]:
+        return [absent, *(_element(tag, texts[name]) for name, tag in tags.items() if name in texts)]
 
-    garmin = _elements("gpxtpx:TrackPointExtension", elements(_GARMIN))
-    return [
-        _elements("name", map(xml_text, texts.get(target.user or "", absent))),
-        _elements("type", map(sports.get, texts.get(SPORT, absent))),
-        _elements("time", texts.get(target.time or "", absent)),
-        _elements("extensions", map(str.__add__, garmin, elements(_OTHER_EXTENSIONS))),
-    ]
+    more = _element("extensions", _element("gpxtpx:TrackPointExtension", *elements(_GARMIN)), *elements(_OTHER_TAGS))
+    (kinds, tracks, segments), (x, y, z) = structure(geometry_of(target), rows), coordinates(target, rows)
+    tag = _each(_POINT_TAGS.get, pa.array(kinds, pa.string()))
+    inside = _element("ele", z), _element("time", times), pc.if_else(pc.equal(tag, "wpt"), names, ""), more
+    points = _joined("<", tag, ' lat="', y, '" lon="', x, '">', *inside, "</", tag, ">\n")
+    places = zip(kinds, tracks, segments, names.to_pylist(), types.to_pylist(), strict=True)
+    return compress(zip(places, points.to_pylist(), strict=True), x.is_valid().to_pylist())
 
 
-def _elements(tag: str, texts: Iterable[str | None]) -> list[str]:
-    return [f"<{tag}>{text}</{tag}>" if text else "" for text in texts]
+def _each(change: Callable[[Any], str | None], texts: pa.Array) -> pa.Array:
+    """Change each different text once."""
+    coded = texts.dictionary_encode()
+    return pa.array(map(change, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+
+
+def _element(tag: str, *content: pa.Array) -> pa.Array:
+    """For each row, the element, or "" where it would be empty."""
+    text = _joined(*content)
+    return pc.if_else(pc.equal(text, ""), "", _joined(f"<{tag}>", text, f"</{tag}>"))
+
+
+def _joined(*texts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*texts, "", null_handling="replace")

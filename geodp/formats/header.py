@@ -13,7 +13,6 @@ import pyarrow as pa
 from geodp.formats.model import told_apart
 
 Row = Sequence[str]
-SplitRow = tuple[int, list[str], str | None]  # the lines that a row takes up, its cells, and why it cannot be read
 SEPARATORS = "\t;|,"  # the first wins a tie
 SAMPLE_ROWS, SAMPLE_LINES = 300, 500  # that tell the layout, and the separator
 _KIND_CELLS = 40  # the last different ones in the sample, which tell what a column holds
@@ -61,7 +60,8 @@ def plain_separator(lines: Sequence[str]) -> str | None:
     """The only separator in the first lines, if the first line is names."""
     marks = list(filter("".join(lines := lines[:SAMPLE_LINES]).__contains__, SEPARATORS))
     length = lines[-1].count(marks[0]) + 1 if len(marks) == 1 else 0
-    return marks[0] if length > 1 and is_names(lines[0].split(marks[0]), length) else None
+    names = split_line(lines[0], marks[0]) if length > 1 else []
+    return marks[0] if filled(names) and is_names(names, length) else None
 
 
 def is_names(row: Row, length: int) -> bool:

@@ -103,9 +103,8 @@ class JsonWalk:
         except RecursionError:
             raise limits.too_deep(f"{self.name}, line {self.line:,}") from None
         except ValueError as error:  # without a position for an integer of thousands of digits
-            return _INVALID, len(self._text) if str(error).startswith("Unterminated") else getattr(
-                error, "pos", self._at
-            )
+            is_open = str(error).startswith("Unterminated")
+            return _INVALID, len(self._text) if is_open else getattr(error, "pos", self._at)
 
     def _is_deep(self, value: Any, end: int, room: int) -> bool:
         level = [value] if self._text.count("[", self._at, end) + self._text.count("{", self._at, end) > room else []

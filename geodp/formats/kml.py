@@ -226,7 +226,8 @@ def _placemark(feature: Feature, labels: list[str], lost: set[int]) -> str:
     varying = [] if is_single else [index for index in range(len(labels)) if len(set(feature.column(index))) > 1]
     times = set(feature.column(_TIME))
     if feature.is_line and None not in times:
-        stamp, geometry = "", _tracks(feature.parts, {index: labels[index] for index in varying})
+        arrays = {index: labels[index] for index in varying}
+        stamp, geometry = "", _together("gx:MultiTrack", [_track(part, arrays) for part in feature.parts])
     else:
         if RADIUS in labels and (index := labels.index(RADIUS)) in varying:  # listed in one value
             varying.remove(index)
@@ -255,10 +256,6 @@ def _altitude_mode(part: list[Vertex]) -> str:
     """Without this element a viewer lays the shape on the ground, which is right where heights are missing or 0."""
     heights = {vertex.z for vertex in part}
     return "" if None in heights or heights == {"0"} else "<altitudeMode>absolute</altitudeMode>"
-
-
-def _tracks(parts: list[list[Vertex]], arrays: dict[int, str]) -> str:
-    return _together("gx:MultiTrack", [_track(part, arrays) for part in parts])
 
 
 def _track(part: list[Vertex], arrays: dict[int, str]) -> str:

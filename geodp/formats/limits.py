@@ -34,10 +34,6 @@ def too_long(place: str, what: str, limit: int) -> DataError:
     return DataError(f"{place}: {what} is longer than {limit // MIB} MiB. Split it, or export the file again.")
 
 
-def cut_short(name: str) -> DataError:
-    return DataError(f"{name}: the file ends in the middle, so it was probably cut short. Copy or export it again.")
-
-
 def too_deep(place: str) -> DataError:
     return DataError(f"{place}: the data is nested more than {MAX_DEPTH} levels deep. Flatten it, or export it again.")
 

@@ -1,13 +1,27 @@
-"""Arrow cells as Python objects, and those as JSON."""
+"""Arrow cells as Python objects and back, and those as JSON."""
 
 import datetime
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+
+
+def from_texts(texts: Sequence[str | None]) -> pa.Array:
+    """Strings. Half of a surrogate pair, which Python and JSON can hold and Arrow cannot, is spelt out."""
+    try:
+        return pa.array(texts, pa.string())
+    except UnicodeEncodeError:
+        return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
+
+
+def as_texts(array: pa.Array) -> pa.Array:
+    """A column of any type as strings. Lists and structs become JSON, and bytes become hexadecimal."""
+    values = map(json_value, python_values(array))
+    return from_texts([value if value is None or isinstance(value, str) else json_dumps(value) for value in values])
 
 
 def json_dumps(value: Any) -> str:

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from geodp.formats.limits import cut_short
 from geodp.formats.model import Source
-from geodp.formats.tracks import TRACK, WAYPOINT, Row, TrackLog
+from geodp.formats.tracks import TRACK, WAYPOINT, Row, TrackLog, cut_short
 
 
 def read(stream: BinaryIO, source: Source) -> None:
@@ -20,7 +19,7 @@ def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
         message = _message(line)
         if message is None:
             if not ended:
-                raise cut_short(log.source.name)
+                raise cut_short(log.source)
             log.source.reject(number, "the line does not end in a JSON message. Repair it")
             continue
         log.note(message, ("_type", "tst", "lat", "lon"))

@@ -1,12 +1,12 @@
 """GeoLife and OziExplorer .plt tracks. Read only."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import BinaryIO
 
 from geodp.errors import DataError
-from geodp.formats.limits import cut_short
 from geodp.formats.model import Source
-from geodp.formats.tracks import TRACK, Row, TrackLog, reading
+from geodp.formats.tracks import TRACK, Row, TrackLog, cut_short, reading
 
 _HEADER_LINES = 6
 _FOOT = 0.3048
@@ -21,12 +21,12 @@ def read(stream: BinaryIO, source: Source) -> None:
 
 
 def _rows(lines: Iterator[tuple[int, str, bool]], log: TrackLog) -> Iterator[Row | None]:
-    _read_header(lines, log.source.name)
+    _read_header(lines, log.source)
     previous: list[str] = []
     for number, line, ended in lines:
         fields = [field.strip() for field in line.split(",")]
         if not ended and (len(fields) < max(len(previous), 5) or _is_part_of_a_time(fields)):
-            raise cut_short(log.source.name)
+            raise cut_short(log.source)
         if len(fields) < 3 or "." not in fields[0] + fields[1]:
             log.source.reject(number, "this is not a point: latitude, longitude, flag, altitude, days. Repair the line")
             continue
@@ -37,13 +37,13 @@ def _rows(lines: Iterator[tuple[int, str, bool]], log: TrackLog) -> Iterator[Row
     log.note(["altitude"] if previous else [])
 
 
-def _read_header(lines: Iterator[tuple[int, str, bool]], name: str) -> None:
-    header = [line for _, (_, line, _) in zip(range(_HEADER_LINES), lines, strict=False)]
+def _read_header(lines: Iterator[tuple[int, str, bool]], source: Source) -> None:
+    header = [line for _, line, _ in islice(lines, _HEADER_LINES)]
     if len(header) < _HEADER_LINES:
-        raise cut_short(name)
+        raise cut_short(source)
     if "".join(header[1].upper().split()).partition(",")[0] != "WGS84" or "," in header[-1]:
         raise DataError(
-            f'{name}: a .plt file starts with six header lines, and geodp needs the second to be "WGS 84". '
+            f'{source.name}: a .plt file starts with six header lines, and geodp needs the second to be "WGS 84". '
             "Export it again in that datum, or pass --format csv if it is a plain table."
         )
 

@@ -19,9 +19,9 @@ import pyarrow as pa
 
 from geodp.errors import DataError
 from geodp.formats import limits
-from geodp.formats.cells import fixed_text, from_texts, is_text, plain, time_text
+from geodp.formats.cells import fixed_text, is_text, plain, time_text
 from geodp.formats.model import Chunk, Source, told_apart
-from geodp.formats.objects import json_dumps, json_value, python_values
+from geodp.formats.objects import from_texts, json_dumps, json_value, python_values
 
 Record = tuple[Any, ...]  # its place in the file, the dict of its values, and whatever else its reader knows of it
 Keys = tuple[str, ...]  # that lead to a nested value

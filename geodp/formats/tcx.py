@@ -28,7 +28,7 @@ def _rows(stream: BinaryIO, log: TrackLog) -> Iterator[Row | None]:
         if tag in _KINDS:
             in_points.update(fields)
             get = fields.get
-            position, time = (get("LatitudeDegrees"), get("LongitudeDegrees")), log.time(get("Time"))
+            position, time = (get("LatitudeDegrees"), get("LongitudeDegrees")), get("Time")
             # Version 2 wraps the heart rate in a <Value>; version 1 does not.
             readings = get("Value") or get("HeartRateBpm"), get("Cadence") or get("RunCadence"), get("Watts")
             yield log.point(line, _KINDS[tag], *position, time, get("AltitudeMeters"), *readings)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from geodp.errors import DataError
 from geodp.formats import limits
 from geodp.formats.model import Chunk, Geometry, Source
 from geodp.formats.streams import Text
@@ -96,7 +98,9 @@ _YEAR_10000 = 253_402_300_800_000
 _YEAR_1 = -62_135_596_800_000
 
 Time = int | None  # milliseconds since 1970
-Row = tuple[Any, ...]  # place, kind, track, segment, time, lat, lon, height, the readings and the extras
+Row = tuple[
+    Any, ...
+]  # place, kind, track, segment, time (perhaps as text), lat, lon, height, the readings and the extras
 
 
 class SinceStart(int):
@@ -133,7 +137,7 @@ class TrackLog:
         self._paused = True
 
     def point(
-        self, place: int, kind: str, lat: object, lon: object, time: Time, height: object = None, *readings: object
+        self, place: int, kind: str, lat: object, lon: object, time: object, height: object = None, *readings: object
     ) -> Row | None:
         """Make a row from numbers or their text, or account for the lack of one. `readings` follow `numbers`."""
         try:
@@ -217,9 +221,8 @@ class TrackLog:
 
     def fill(self, rows: Iterable[Row | None], extras: Sequence[pa.Field] = (), sport: bool = False) -> None:
         """Give the source these rows. Its times are in UTC, unless none of the first has a zone."""
-        source, made, width = self.source, filter(None, rows), 8 + len(self.numbers) + len(extras)
-        groups = iter(lambda: list(chain.from_iterable(islice(made, _CHUNK_ROWS))), [])  # flat, to spare the collector
-        first = list(islice(groups, 1))
+        groups = self._columns(filter(None, rows), 8 + len(self.numbers) + len(extras))
+        source, first = self.source, list(islice(groups, 1))
         time = pa.timestamp("ms", None if self._zoned == {False} else "UTC")
         types = STRUCTURE | {"time": time, "lat": pa.float64(), "lon": pa.float64()}
         elevation = ELEVATION if self.keeps_heights else None
@@ -228,7 +231,19 @@ class TrackLog:
         source.schema = pa.schema([*types.items(), *extras, *[(SPORT, pa.string())] * sport])
         source.geometry = Geometry(kind="kind", track="track", segment="segment", elevation=elevation)
         source.is_track, source.with_position = True, (SPORT,) * sport
-        source.chunks = (self._chunk([cells[at::width] for at in range(width)]) for cells in chain(first, groups))
+        source.chunks = map(self._chunk, chain(first, groups))
+
+    def _columns(self, rows: Iterator[Row], width: int) -> Iterator[list[Any]]:
+        while cells := list(chain.from_iterable(islice(rows, _CHUNK_ROWS))):  # flat, to spare the collector
+            yield [self._times(cells[at::width]) if at == 4 else cells[at::width] for at in range(width)]
+
+    def _times(self, times: list[Time | str]) -> Any:
+        """Text is left until now, since Arrow reads a whole column of the usual spelling many times faster."""
+        with suppress(pa.ArrowException):
+            counted = pa.array(times, pa.string()).cast(pa.timestamp("ms", "UTC")).cast(pa.int64())
+            if _YEAR_1 <= (plain := np.asarray(counted.fill_null(0))).min() <= plain.max() < _YEAR_10000:
+                return counted
+        return [self.time(time) if isinstance(time, str) else time for time in times]
 
     def _chunk(self, values: list[Any]) -> Chunk:
         places, kinds, tracks, segments, times, lats, lons, heights, *rest = values
@@ -245,6 +260,10 @@ class TrackLog:
         if SPORT in self.source.schema.names:
             columns.append([self._sports.get(n) if k == TRACK else None for k, n in zip(kinds, tracks, strict=True)])
         return Chunk(pa.record_batch(columns, schema=self.source.schema), places)
+
+
+def cut_short(source: Source) -> DataError:
+    return DataError(f"{source.name}: the file ends in the middle, so it looks cut short. Copy or export it again.")
 
 
 def known_sport(name: object) -> str | None:

@@ -9,7 +9,7 @@ from geodp.errors import DataError
 from geodp.formats import limits
 from geodp.formats.model import Source
 from geodp.formats.streams import Text, peek
-from geodp.formats.tracks import NUMBERS, RADIUS, SENSORS
+from geodp.formats.tracks import NUMBERS, RADIUS, SENSORS, cut_short
 
 MAX_NAMES = 10_000  # the parser remembers every distinct element and attribute name
 MAX_TAG = 4 * limits.MIB  # bytes in a tag with its attributes, or in a comment
@@ -104,7 +104,7 @@ def walk_xml(stream: BinaryIO, source: Source, root: str, records: Collection[st
             parser.Parse(block, text.ended)
         except expat.ExpatError as error:
             if text.ended and re.match("no element|unclosed", expat.ErrorString(error.code)):
-                raise limits.cut_short(source.name) from None
+                raise cut_short(source) from None
             problem = f"this is not valid XML ({expat.ErrorString(error.code)})"
             raise DataError(f"{place()}: {problem}. Repair the line, or export the file again.") from None
         if len(names) > MAX_NAMES:

@@ -338,6 +338,7 @@ def test_a_short_row_cannot_move_a_position_into_other_columns(tmp_path):
         (b"\xef\xbb\xbf\r\n", "empty"),
         (b"\xff\xfe", "empty"),
         (b",,\n,,\n", "empty"),
+        (b"\x1a,\x1a\n", "empty"),
         (bytes(range(256)) * 9, "not a text table"),
         (f"{HEAD}\n{ONE}".encode("utf-16")[:-1], "cut short"),
         (b"a," * 20_000 + b"a\n", "columns"),

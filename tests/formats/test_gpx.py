@@ -201,3 +201,19 @@ def test_each_track_keeps_its_sport_and_no_other_text():
     )
     data, lost = write("gpx", {**columns, "sport": ["from my door"] * 5})
     assert (b"door" in data, lost) == (False, {"sport"})
+
+
+@pytest.mark.parametrize(
+    ("text", "time"),
+    [
+        ("2024-05-01T09:00:00.25+02:00", "2024-05-01T07:00:00.250000"),
+        ("2024-05-01T07:00:00.1239Z", "2024-05-01T07:00:00.123000"),
+        (" 2024-05-01 07:00:00 UTC", "2024-05-01T07:00:00"),
+        ("0001-01-01T00:00:00+01:00", None),
+        ("0000-01-01T00:00:00Z", None),
+    ],
+)
+def test_one_odd_time_changes_no_other(text, time):
+    points = "".join(f'<wpt lat="1" lon="2"><time>{one}</time></wpt>' for one in ("2024-05-01T06:00:00Z", text))
+    rows, source = read("gpx", f"<gpx>{points}</gpx>")
+    assert (times(rows), "unreadable times" in source.omitted) == (["2024-05-01T06:00:00", time], time is None)
