@@ -41,15 +41,20 @@ class Promise:
             self.cells = rebuild_cells(self.policy, done.crowd, population=options.layer, **area)
 
 
-def search_unmatched(fuzzed: Any, sides: Sides, promise: Promise, known: list[Leak]) -> list[Leak]:
-    """The searches that need no matching. They leave out what they find again of the `known` leaks."""
+def search_unmatched(fuzzed: Any, sides: Sides, promise: Promise) -> list[Leak]:
+    """The true positions that are found without matching the rows."""
     original, release = sides.original, sides.release
     secret = sides.in_zones if sides.options.is_exact else slice(None)
     secrets = [present(pair[None, :, secret]) for pair in (*original.positions, *original.written)]
     search = text.PositionSearch(secrets, present(np.concatenate([release.positions, release.written])))
-    found = [] if any(leak.kind in ("report", "zone") for leak in known) else list(_stray_positions(sides, promise))
-    in_text = text.search_release(fuzzed, release, search)
-    return found + [leak for leak in in_text if not any(one.place.startswith(f"{leak.place}, ") for one in known)]
+    return [*_stray_positions(sides, promise), *text.search_release(fuzzed, release, search)]
+
+
+def is_found_again(leak: Leak, known: list[Leak]) -> bool:
+    """Whether a search without matching came upon a report or a column that is known to leak."""
+    if leak.kind == "text":
+        return any(one.place.startswith(f"{leak.place}, ") for one in known)
+    return any(one.kind in ("report", "zone") for one in known)
 
 
 def _stray_positions(sides: Sides, promise: Promise) -> Iterator[Leak]:
@@ -107,12 +112,12 @@ class Case:
         original, release, (source, target) = self.original, self.release, self.sides.match
         is_named = len(release.people[1]) > 1 and not original.one_user
         user = release.people[0][target] if is_named else original.people[0][source]
-        times = original.time[source], release.time[target]
+        user, times = np.unique(user, return_inverse=True)[1], (original.time[source], release.time[target])
         for (released, own), degrees in zip(self.sides.pairs.items(), self.sides.matched, strict=True):
             if (filled := ~np.isnan(degrees[0])).any():
                 stops = homes.stop_rows(original.people[0], original.time, original.positions[own])[source]
                 rows = MatchedRows(source, target, user, degrees.reshape(2, 2, -1), *times, stops)
-                yield released, replace(rows.take(filled), period=self.done.round_time or 0)
+                yield released, replace(rows if filled.all() else rows.take(filled), period=self.done.round_time or 0)
 
     def _displacement(self, number: int) -> displacement.Displacement:
         rows, promise = self.pairs[number], self.promise

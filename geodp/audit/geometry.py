@@ -68,7 +68,7 @@ class MatchedRows:
 
     @property
     def unfuzzed(self) -> "MatchedRows":
-        return replace(self, degrees=self.degrees[[0, 0]], noise=UNFUZZED)
+        return replace(self, degrees=np.broadcast_to(self.degrees[0], self.degrees.shape), noise=UNFUZZED)
 
     @property
     def has_one_row_each(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from geodp.audit import inputs, layout
 from geodp.audit.advice import advise
-from geodp.audit.attacks import Case, Promise, search_unmatched
+from geodp.audit.attacks import Case, Promise, is_found_again, search_unmatched
 from geodp.audit.inputs import Options
 from geodp.audit.matching import Sides
 from geodp.audit.report import Report
@@ -114,13 +114,14 @@ def audit(original: Any, fuzzed: Any, options: Options) -> Report:
     except DataError as error:
         release, failure = inputs.Dataset([]), error
     sides, promise = Sides(original, release, options), Promise(options, release)
+    found = search_unmatched(fuzzed, sides, promise)
     try:
         case = None if failure else Case(sides, promise)
     except DataError as error:
         failure = error
     why = f"No attack was run, because the release cannot be {'matched row by row' if release.parts else 'read'}."
     results: dict[str, Any] = case.measurements() if case else {"leaks": [], "notes": (why,)}
-    results["leaks"] = (*results["leaks"], *search_unmatched(fuzzed, sides, promise, results["leaks"]))
+    results["leaks"] = (*results["leaks"], *(leak for leak in found if not is_found_again(leak, results["leaks"])))
     if failure and not results["leaks"]:
         raise failure
     report = Report(
