@@ -10,23 +10,29 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from geodp import aggregate, audit, maps, synthetic
-    from geodp.comparison import compare
-    from geodp.counts import Counts, Flows, GroupCounts, GroupFlows
-    from geodp.counts.density import Density, estimate_density
-    from geodp.counts.planning import plan
-    from geodp.counts.tally import count
-    from geodp.errors import DataError, GeodpError, PrivacyWarning, RefusedError, UsageError
-    from geodp.noise.keys import Key
-    from geodp.noise.privacy import Privacy
-    from geodp.noise.zones import Zones
-    from geodp.points import Fuzzed, fuzz, fuzz_geometry
-    from geodp.provider import Fix, Provider
-    from geodp.regions import Regions
-    from geodp.regions.layers import Population
-    from geodp.release.functions import fuzz_file, fuzz_table
-    from geodp.release.job import Job
-    from geodp.release.receipt import Receipt
+    from geodp import aggregate as aggregate, audit as audit, maps as maps, synthetic as synthetic
+    from geodp.comparison import compare as compare
+    from geodp.counts import Counts as Counts, Flows as Flows, GroupCounts as GroupCounts, GroupFlows as GroupFlows
+    from geodp.counts.density import Density as Density, estimate_density as estimate_density
+    from geodp.counts.planning import plan as plan
+    from geodp.counts.tally import count as count
+    from geodp.errors import (
+        DataError as DataError,
+        GeodpError as GeodpError,
+        PrivacyWarning as PrivacyWarning,
+        RefusedError as RefusedError,
+        UsageError as UsageError,
+    )
+    from geodp.noise.keys import Key as Key
+    from geodp.noise.privacy import Privacy as Privacy
+    from geodp.noise.zones import Zones as Zones
+    from geodp.points import Fuzzed as Fuzzed, fuzz as fuzz, fuzz_geometry as fuzz_geometry
+    from geodp.provider import Fix as Fix, Provider as Provider
+    from geodp.regions import Regions as Regions
+    from geodp.regions.layers import Population as Population
+    from geodp.release.functions import fuzz_file as fuzz_file, fuzz_table as fuzz_table
+    from geodp.release.job import Job as Job
+    from geodp.release.receipt import Receipt as Receipt
 
 _HOMES = {
     "comparison": ("compare",),
@@ -47,47 +53,11 @@ _HOMES = {
     "release.receipt": ("Receipt",),
 }
 
-__all__ = [
-    "Counts",
-    "DataError",
-    "Density",
-    "Fix",
-    "Flows",
-    "Fuzzed",
-    "GeodpError",
-    "GroupCounts",
-    "GroupFlows",
-    "Job",
-    "Key",
-    "Population",
-    "Privacy",
-    "PrivacyWarning",
-    "Provider",
-    "Receipt",
-    "RefusedError",
-    "Regions",
-    "UsageError",
-    "Zones",
-    "aggregate",
-    "audit",
-    "compare",
-    "count",
-    "estimate_density",
-    "fuzz",
-    "fuzz_file",
-    "fuzz_geometry",
-    "fuzz_table",
-    "maps",
-    "plan",
-    "synthetic",
-]
+if not TYPE_CHECKING:  # type checkers read the imports above, and would otherwise accept any misspelt name
+    __all__ = sorted(["aggregate", "audit", "maps", "synthetic", *(name for home in _HOMES.values() for name in home)])
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
-if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any misspelt name
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -98,3 +98,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     except ImportError:
         install = f'{sys.executable} -m pip install "geodp[{extra}]"'  # another pip would not find geodp installed
         raise UsageError(f'{purpose} needs the "{extra}" extra. Run: {install}') from None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

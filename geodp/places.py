@@ -21,7 +21,8 @@ from geodp.formats import folders, listing
 from geodp.formats.model import ReadOptions, Source
 from geodp.formats.tracks import WAYPOINT
 from geodp.noise import geodesy
-from geodp.noise.pseudonyms import canonical_id, factorize, folded_id
+from geodp.noise.arrays import factorize
+from geodp.noise.pseudonyms import canonical_id, folded_id
 from geodp.noise.zones import Zone, draw_zone
 
 _SAME_PLACE = 100.0  # metres by which the fixes at one door may differ

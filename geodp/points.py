@@ -1,5 +1,6 @@
 """`fuzz` and `fuzz_geometry`: positions in arrays in, reports out."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +9,16 @@ from numpy.typing import ArrayLike
 
 from geodp import state
 from geodp.errors import DataError, UsageError, warn
-from geodp.ground import SEVERAL_IN_A_CROWD, check_emptied, make_steps
-from geodp.noise import geodesy, pseudonyms
+from geodp.ground import SEVERAL_IN_A_CROWD, apply_steps, make_steps, step_facts
+from geodp.noise import pseudonyms
+from geodp.noise.arrays import check_positions, factorize, spelling_warnings, usual_policy
 from geodp.noise.blocks import Floats
 from geodp.noise.earliest import Earliest
 from geodp.noise.keys import Key, check_key, random_bytes
-from geodp.noise.policies import Policy, Trace, TrueRows, make_policy
+from geodp.noise.policies import Policy, TrueRows, make_policy
 from geodp.noise.policies.independent import Independent
 from geodp.noise.policies.law import STRAYING, are_misplaced, count_strays
-from geodp.noise.privacy import Privacy, check_privacy, warn_if_small
+from geodp.noise.privacy import Privacy, warn_if_small
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,9 +39,10 @@ class Fuzzed:
 
     def circle(self) -> Any:
         """The accuracy circle as a shapely polygon in degrees; for arrays, an array of them. None for NaN."""
+        from geodp.regions.geometry import circle
 
         def one(lat: float, lon: float, radius: float) -> Any:
-            return None if np.isnan(lat) else geodesy.circle(lat, lon, radius)
+            return None if np.isnan(lat) else circle(lat, lon, radius)
 
         with np.errstate(invalid="ignore"):
             return np.frompyfunc(one, 3, 1)(self.lat, self.lon, self.radius)
@@ -110,10 +113,8 @@ def fuzz(
     >>> report.radius, abs(report.lat - 39.9042) < 0.05
     (500.0, True)
     """
-    if policy is None:
-        is_trace = step or (time is not None and crowd is None and Trace.suits(check_privacy(privacy)))
-        asked = "trace" if is_trace else "independent" if user is None and time is None else "sticky"
-    noise = make_policy(privacy, asked if policy is None else policy, decimals, step)
+    usual = "trace" if step else usual_policy(privacy, user, time, may_trace=crowd is None and policy is None)
+    noise = make_policy(privacy, usual if policy is None else policy, decimals, step)
     warn_if_small(noise.privacy)
     if (key is not None) + (rng is not None) + bool(new_key) > 1:
         raise UsageError("pass only one of key (for real data), new_key and rng (for simulations).")
@@ -125,7 +126,7 @@ def fuzz(
         north, east = fresh.fresh_point(float(lat), float(lon))  # type: ignore[arg-type]
         return Fuzzed(lat=north, lon=east, radius=noise.radius)
 
-    lats, lons = geodesy.check_positions(lat, lon)
+    lats, lons = check_positions(lat, lon)
     if np.ndim(user) and np.shape(user) != lats.shape:
         raise UsageError("user must be one id, or one id for each position in the shape of lat and lon.")
     if fresh and is_plain:
@@ -138,7 +139,7 @@ def fuzz(
     if crowd is not None and noise.follows_rows and user is not None and np.bincount(rows.users).max(initial=0) > 1:
         raise DataError(SEVERAL_IN_A_CROWD)
     if noise.step and time is not None and lats.size:
-        rows = _with_knots(rows, _seconds(time, lats.size), user is not None, noise, key)
+        rows = _with_knots(rows, seconds_of(time, lats.size), user is not None, noise, key)
     reports = noise.reports(rows, key) if lats.size else (rows.lat.copy(), rows.lon.copy())
     if rows.published_times is not None and noise.step:
         strays = count_strays((rows.lat, rows.lon), reports, rows.published_times, noise.radius, noise.step)
@@ -149,15 +150,12 @@ def fuzz(
 
     ground: dict[str, Any] = {"crowd": crowd, "population": population, "inside": inside, "inside_crs": inside_crs}
     ground |= {"population_crs": population_crs, "population_cell": population_cell, "spread": spread}
-    radius: Any = noise.radius
-    for action in () if is_plain else make_steps(noise, **ground, inputs=[(rows.lat, rows.lon)]):
-        *moved, own = action.apply(
-            *reports, rows.draws(key, noise.shares_draws and user is not None) if spread else None
-        )
-        placed = int(np.count_nonzero(~np.isnan(moved[0])))
-        check_emptied(action, int(np.count_nonzero(~np.isnan(reports[0]))) - placed, placed)
-        reports, radius = (moved[0], moved[1]), radius if own is None else _shaped(own, lats)
-    return Fuzzed(lat=_shaped(reports[0], lats), lon=_shaped(reports[1], lats), radius=radius)
+    steps, tally = make_steps(noise, **ground, inputs=[(rows.lat, rows.lon)]), Counter[tuple[int, str]]()
+    draws = rows.draws(key, noise.shares_draws and user is not None) if spread else None
+    y, x, own = apply_steps(steps, *reports, draws, tally)
+    step_facts(steps, tally, int(np.count_nonzero(~np.isnan(y))))
+    radius = noise.radius if own is None else _shaped(own, lats)
+    return Fuzzed(lat=_shaped(y, lats), lon=_shaped(x, lats), radius=radius)
 
 
 def _shaped(values: Floats, like: Floats) -> Any:
@@ -169,8 +167,8 @@ def _is_point(value: object, bound: float) -> bool:
 
 
 def _true_rows(lat: Floats, lon: Floats, user: Any, key: Key) -> TrueRows:
-    codes, spellings = pseudonyms.factorize(user) if np.ndim(user) else (np.zeros(lat.size, np.intp), [user])
-    for text in pseudonyms.spelling_warnings(spellings) if len(spellings) > 1 else ():
+    codes, spellings = factorize(user) if np.ndim(user) else (np.zeros(lat.size, np.intp), [user])
+    for text in spelling_warnings(spellings) if len(spellings) > 1 else ():
         warn(text)
     tags = pseudonyms.tags(key, "user", map(pseudonyms.canonical_id, spellings))
     return TrueRows(lat=lat, lon=lon, user_tags=tags, users=codes, scope=("array",), numbers=np.arange(lat.size))
@@ -186,7 +184,7 @@ def _with_knots(rows: TrueRows, seconds: Floats | None, has_users: bool, policy:
     return replace(rows, knots=policy.draw_knots(earliest, key))
 
 
-def _seconds(time: Any, size: int) -> Floats | None:
+def seconds_of(time: Any, size: int) -> Floats | None:
     """Seconds since 1970, read as a table's column of times would be. None for dates alone, which order nothing."""
     import pyarrow as pa
 

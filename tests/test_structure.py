@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from logs import make_log
 
 import geodp
@@ -15,7 +16,7 @@ SOURCES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(ROOT.rglob("*.py"))
 }
-LAYERS = """errors keywords units atomic_write noise state formats columns regions synthetic screen ground points
+LAYERS = """errors keywords units tables atomic_write noise state formats columns regions synthetic screen ground points
 release counts provider aggregate maps audit comparison places cli __main__"""
 
 
@@ -43,14 +44,24 @@ def listed_under(heading):
     return {f"geodp.{name.replace('/', '.')}".removesuffix(".__init__") for name in names}
 
 
-def test_a_release_keeps_to_the_files_that_an_auditor_is_told_of(tmp_path):
-    trusted, beside = listed_under("What must be trusted"), listed_under("What stands beside it")
-    assert sum(len(SOURCES[name].read_text("utf-8").splitlines()) for name in trusted) <= 3_500
-    make_log().to_csv(tmp_path / "log.csv", index=False)
+def lines_of(modules):
+    return sum(len(SOURCES[name].read_text("utf-8").splitlines()) for name in modules)
+
+
+@pytest.mark.parametrize(("without", "policy"), [([], "trace"), (["time"], "sticky"), (["user"], "independent")])
+def test_a_default_release_loads_no_adviser_and_at_most_8000_lines(tmp_path, without, policy):
+    make_log().drop(columns=without).to_csv(tmp_path / "log.csv", index=False)
     code = "import atexit, sys, geodp.cli; atexit.register(lambda: print(*sys.modules)); geodp.cli.main()"
     command = [sys.executable, "-c", code, "fuzz", tmp_path / "log.csv", "-o", tmp_path / "out.csv", "--radius", "500m"]
-    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    loaded = SOURCES.keys() & subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert geodp.Receipt.beside(tmp_path / "out.csv").policy == policy
     assert "geodp.release.gate" in loaded and not [name for name in loaded if name.startswith("geodp.screen")]
+    assert lines_of(loaded) <= 8_000
+
+
+def test_a_release_keeps_to_the_files_that_an_auditor_is_told_of():
+    trusted, beside = listed_under("What must be trusted"), listed_under("What stands beside it")
+    assert lines_of(trusted) <= 3_500
     core = {name for name in SOURCES if name.startswith(("geodp.noise.", "geodp.release."))}
     assert core - trusted == beside
     # Rows for the output are made, drawn and written nowhere else.

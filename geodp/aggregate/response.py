@@ -11,8 +11,8 @@ from geodp.aggregate.budget import check_epsilon
 from geodp.counts import Counts
 from geodp.errors import DataError, UsageError
 from geodp.noise import keys
+from geodp.noise.arrays import check_positions
 from geodp.noise.blocks import Floats
-from geodp.noise.geodesy import check_positions
 from geodp.regions import Regions
 
 Z95 = 1.959963984540054

@@ -14,9 +14,9 @@ from geodp.aggregate.budget import Budget, check_epsilon
 from geodp.counts import Counts
 from geodp.errors import DataError, UsageError, import_extra, warn
 from geodp.noise import keys
+from geodp.noise.arrays import check_positions, factorize
 from geodp.noise.blocks import Floats
-from geodp.noise.geodesy import check_positions
-from geodp.noise.pseudonyms import MERGED_USERS, canonical_id, factorize
+from geodp.noise.pseudonyms import MERGED_USERS, canonical_id
 from geodp.regions import Regions
 from geodp.units import parse_count
 

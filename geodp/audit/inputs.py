@@ -21,8 +21,9 @@ from geodp.formats.dataframes import open_table
 from geodp.formats.folders import Entry, is_folder, named_file, open_entry
 from geodp.formats.listing import is_stray, list_files
 from geodp.noise import pseudonyms
+from geodp.noise.arrays import factorize
 from geodp.noise.keys import Key, check_key
-from geodp.noise.policies import POLICIES
+from geodp.noise.policies import policy_class
 from geodp.noise.privacy import Privacy
 from geodp.regions.layers import Population
 from geodp.release.plan import on_lines
@@ -62,7 +63,7 @@ class Options:
     def is_exact(self) -> bool:
         """Whether the release is said to have no noise."""
         name = self.receipt.policy if self.receipt else self.policy
-        return name in POLICIES and not POLICIES[name].adds_noise
+        return name is not None and not policy_class(name).adds_noise
 
     @cached_property
     def layer(self) -> Population | None:
@@ -116,7 +117,7 @@ class Part(NamedTuple):
         """For each row, which of the format's own lines it lies on, or -1."""
         if (on_line := on_lines(self.rows, self.source.geometry)) is None:
             return np.full(len(self.rows), -1)
-        starts = run_starts(*(pseudonyms.factorize(self.rows[name])[0] for name in _structure(self.source)))
+        starts = run_starts(*(factorize(self.rows[name])[0] for name in _structure(self.source)))
         return np.where(on_line, np.cumsum(starts), -1)
 
 
@@ -176,7 +177,7 @@ class Dataset:
         codes = []
         for part in self.parts:
             column = part.rows[part.columns.user] if part.columns.user else pa.nulls(len(part.rows))
-            own, names = pseudonyms.factorize(column)
+            own, names = factorize(column)
             numbers = [known.setdefault(pseudonyms.canonical_id(name), len(known)) for name in names]
             codes.append(np.array(numbers, np.intp)[own])
         return np.concatenate(codes), list(known)

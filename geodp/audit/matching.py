@@ -18,6 +18,7 @@ from geodp.audit.zones import of_rows, rows_inside
 from geodp.errors import DataError
 from geodp.formats.folders import split_name
 from geodp.noise import pseudonyms
+from geodp.noise.arrays import factorize
 from geodp.noise.keys import Key
 from geodp.release.order import sort_keys
 
@@ -238,7 +239,7 @@ def _matched_pairs(ours: list[tuple[str, str]], theirs: list[tuple[str, str]]) -
 
 def _comparable(ours: pa.Array, theirs: pa.Array, key: Key | None) -> _Both:
     if key is not None:
-        codes, values = pseudonyms.factorize(ours)
+        codes, values = factorize(ours)
         ours = pa.array(
             pseudonyms.pseudonyms(key, list(map(pseudonyms.canonical_id, values)), "value"), theirs.type
         ).take(codes)

@@ -13,6 +13,7 @@ from geodp.noise.policies import Exposure
 from geodp.noise.privacy import Privacy, telling_distance
 from geodp.provider import Provider
 from geodp.provider.grants import DECIMALS, DEFAULT, Grant, law_for
+from geodp.tables import text_table
 from geodp.units import format_distance, format_period, plural
 
 user_option = click.option("--user", metavar="ID", help="For this user alone.  [default: everyone]")
@@ -87,9 +88,8 @@ def list_apps(state: str | None, as_json: bool) -> None:
         talk.print_json({"apps": apps, "daily_cap": limits.daily_cap, **periods, "zones": zones and str(zones)})
         return
     if apps:
-        talk.print_table(
-            ["app", "user", "access", "radius", "decimals", "limit", "reports", "total δ"], map(_cells, apps)
-        )
+        headers = ["app", "user", "access", "radius", "decimals", "limit", "reports", "total δ"]
+        talk.show(text_table(headers, map(_cells, apps)))
     pace = f", one every {format_period(limits.interval)} for each setting" if limits.interval else ""
     talk.say(f"An unknown app is fuzzy, with a radius of {format_distance(law_for(DEFAULT.permission).radius)}.")
     talk.say(f"Each user has {plural(limits.daily_cap, 'update')} a day{pace}.")
@@ -211,6 +211,6 @@ def history(app: str | None, erase: bool, user: str | None, state: str | None, a
     if as_json:
         talk.print_json({"history": [dict(zip(headers, entry, strict=True)) for entry in entries]})
     elif entries:
-        talk.print_table(headers, (["" if cell is None else cell for cell in entry] for entry in entries))
+        talk.show(text_table(headers, (["" if cell is None else cell for cell in entry] for entry in entries)))
     else:
         talk.say("There is no history.")

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from geodp.cli import options, talk
+from geodp.cli.reading import law_of
+from geodp.columns import Hints
 from geodp.errors import UsageError, shown_path
+from geodp.formats.model import ReadOptions
 from geodp.noise.privacy import Privacy
+from geodp.release.receipt import Receipt
 from geodp.units import parse_distance
 
 if TYPE_CHECKING:
-    from geodp.columns import Hints
     from geodp.counts.tally import Answer, Grid
-    from geodp.formats.model import ReadOptions
     from geodp.regions import Regions
-    from geodp.release.receipt import Receipt
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Counting:
         """The public layers and the receipt that are read."""
         return [Path(path) for name in ("prior", "population", "inside", "receipt") if (path := self.flags[name])]
 
-    def receipt(self, fuzzed: str) -> "Receipt | None":
+    def receipt(self, fuzzed: str) -> Receipt | None:
         from geodp.counts.reading import receipt_of
 
         if fuzzed != "-" and not Path(fuzzed).exists():
@@ -75,8 +76,8 @@ class Counting:
         self,
         fuzzed: str,
         areas: "Regions | Grid | None",
-        hints: "Hints",
-        reading: "ReadOptions",
+        hints: Hints,
+        reading: ReadOptions,
         privacy: Privacy | None,
         policy: str | None,
         **more: Any,
@@ -88,7 +89,7 @@ class Counting:
         layers = {name: value for name, value in self.flags.items() if name != "receipt"}
         asked = {name: layers.pop(name) for name in ("by", "timezone", "flows", "weight", "per_user")}
         how = Reading(hints, reading, self.receipt(fuzzed), **asked)
-        noise = options.law_of(how.receipt, privacy, policy)
+        noise = law_of(how.receipt, privacy, policy)
         may_be_log = how.receipt is None and policy is None
         with talk.progress("Counting") as advance:
             found = answer(fuzzed, how, noise, areas, may_be_log=may_be_log, progress=advance, **layers, **more)

@@ -8,8 +8,10 @@ import click
 from geodp.atomic_write import write_text
 from geodp.cli import options, talk
 from geodp.cli.map import check_page
+from geodp.cli.reading import column_options, read_options
 from geodp.errors import shown_path
 from geodp.noise.keys import Key
+from geodp.release.receipt import Receipt
 
 _LEAK_STATUS = 3
 _path = click.Path(path_type=Path)
@@ -18,8 +20,8 @@ _SHARED: list[options.Decorator] = [
     click.option("--key-file", type=_path, help="The release's key, to match shuffled rows."),
     click.option("--zones", type=_path, metavar="FILE", help="The zones that the release was made with."),
     *options.flags_of("population", "population_crs", "population_cell"),
-    options.column_options,
-    options.read_options,
+    column_options,
+    read_options,
     options.json_option,
     options.force_option,
 ]
@@ -33,7 +35,6 @@ def shared_options(command: options.Command) -> options.Command:
 def read_flags(paths: list[Path], output: Path | None, force: bool, key_file: Path | None, **flags: Any) -> Any:
     """Check the page's name, and gather what is said of the release, which is the last of the `paths`."""
     from geodp.audit.inputs import Options
-    from geodp.release.receipt import Receipt
 
     if output:
         check_page(output, force, [*paths, key_file, *map(flags.get, ("population", "zones", "inside"))])

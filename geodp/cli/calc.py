@@ -8,8 +8,8 @@ import click
 
 from geodp.cli import talk
 from geodp.cli.options import PRIVACY_FLAGS, confirmed, json_option, policy_option, step_option, with_flags
-from geodp.errors import UsageError
-from geodp.noise.policies import LARGEST_RADIUS, POLICIES, Exposure, Trace, make_policy
+from geodp.errors import UsageError, flag
+from geodp.noise.policies import LARGEST_RADIUS, Exposure, make_policy, policy_class
 from geodp.noise.privacy import (
     USELESS_ODDS,
     Privacy,
@@ -31,19 +31,15 @@ _WAYS: dict[str, tuple[Callable[..., Privacy], list[str]]] = {  # to set the noi
 }
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _build(given: dict[str, Any]) -> Privacy:
     ways = [way for way in _WAYS if given[way] is not None]
     if ways[1:] == ["odds"] and given["within"] is None:
         ways.pop()  # then it is a question: within what distance do these odds hold?
     if len(ways) != 1:
-        raise UsageError(f"give just one of {', '.join(map(_flag, _WAYS))}. For example: geodp calc --radius 500m")
+        raise UsageError(f"give just one of {', '.join(map(flag, _WAYS))}. For example: geodp calc --radius 500m")
     build, takes = _WAYS[way := ways[0]]
-    if missing := [_flag(name) for name in takes if given[name] is None]:
-        raise UsageError(f"{_flag(way)} needs {missing[0]}, as in {missing[0]} 200m.")
+    if missing := [flag(name) for name in takes if given[name] is None]:
+        raise UsageError(f"{flag(way)} needs {missing[0]}, as in {missing[0]} 200m.")
     more = {name: given[name] for name in (*takes, "limit")}
     return confirmed(lambda: build(given[way], **more), given["allow_small_noise"])
 
@@ -75,7 +71,7 @@ def _answers(privacy: Privacy, given: dict[str, Any]) -> dict[str, Any]:
     if given["share_within"] is not None:
         answers["share_within_m"] = parse_distance(given["share_within"], "--share-within")
         answers["share"] = privacy.confidence_at(given["share_within"])
-    if Trace.suits(privacy) and privacy.radius <= LARGEST_RADIUS:
+    if privacy._is_plain_radius and privacy.radius <= LARGEST_RADIUS:
         trace = make_policy(privacy, "trace")
         answers["trace"] = {**trace.bounds(within), "lasting": trace.lasting(within)}
     return answers
@@ -126,8 +122,8 @@ def _explain_policy(given: dict[str, Any], as_json: bool) -> None:
     taken = {"policy", "step", "radius", "limit", "allow_small_noise", "within"}
     asked = [option for option, value in given.items() if value is not None and (option, value) != ("reports", 1)]
     if others := [option for option in asked if option not in taken]:
-        raise UsageError(f"with --policy {name}, give the noise as --radius, and leave {_flag(others[0])} out.")
-    privacy = _build(given | {"confidence": 0.95}) if POLICIES[name].adds_noise else None
+        raise UsageError(f"with --policy {name}, give the noise as --radius, and leave {flag(others[0])} out.")
+    privacy = _build(given | {"confidence": 0.95}) if policy_class(name).adds_noise else None
     policy = make_policy(privacy, name, step=given["step"])
     within = parse_distance(given["within"], "--within") if given["within"] else None
     if as_json:

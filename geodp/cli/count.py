@@ -8,14 +8,16 @@ import click
 from geodp.atomic_write import check_output
 from geodp.cli import options, talk
 from geodp.cli.areas import Areas, Counting, area_options, counting_options
+from geodp.cli.reading import column_options, read_options
+from geodp.columns import Hints
 from geodp.errors import UsageError
+from geodp.formats.model import ReadOptions
 from geodp.noise.policies import Policy
 from geodp.noise.privacy import Privacy
+from geodp.release.receipt import receipt_path
 
 if TYPE_CHECKING:
-    from geodp.columns import Hints
     from geodp.counts.table import Table
-    from geodp.formats.model import ReadOptions
 
 _MOST_SHOWN = 200  # rows on the terminal, when the counts are saved as well
 
@@ -28,8 +30,8 @@ _MOST_SHOWN = 200  # rows on the terminal, when the counts are saved as well
 @click.option("--truth", metavar="ORIGINAL", help="Add the true counts and the error. They carry no privacy.")
 @options.privacy_options(required=False)
 @options.policy_option
-@options.column_options
-@options.read_options
+@column_options
+@read_options
 @options.scheduler_option
 @options.json_option
 @options.force_option
@@ -41,8 +43,8 @@ def command(
     truth: str | None,
     privacy: Privacy | None,
     policy: str | None,
-    hints: "Hints",
-    reading: "ReadOptions",
+    hints: Hints,
+    reading: ReadOptions,
     scheduler: str | None,
     as_json: bool,
     force: bool,
@@ -59,7 +61,6 @@ def command(
       geodp count trips.csv --regions districts.geojson --flows --by hour --timezone America/Chicago
     """
     from geodp.counts.table import check_suffix
-    from geodp.release.receipt import receipt_path
 
     if output is not None and output != "-":
         check_suffix(Path(output))

@@ -15,11 +15,11 @@ import click
 from click.core import ParameterSource
 
 from geodp.cli import options, talk
-from geodp.errors import UsageError, shown_path
+from geodp.errors import UsageError, flag, shown_path
 from geodp.release import claims
 from geodp.release.job import Job
 from geodp.release.receipt import Receipt, receipt_path
-from geodp.release.settings import FLAGS, flag
+from geodp.release.settings import FLAGS
 
 _PATH = click.Path(path_type=Path)
 _READING = (*options.OF_COLUMNS, *options.OF_A_FILE)
@@ -84,11 +84,15 @@ def command(
     if as_json:
         talk.print_json(receipt.to_dict())
     elif dry_run:
-        _show_plan(receipt)
+        from geodp.release.advice import dry_run_lines
+
+        talk.show("\n".join(dry_run_lines(receipt)))
     elif not quiet and output:
         talk.say("\n".join(claims.summarise(receipt, _calls(job, inputs, output, receipt))))
         if verbose:
-            talk.say("\n".join(["", *_details(receipt)]))
+            from geodp.release.statement import details
+
+            talk.say("\n".join(["", *details(receipt)]))
         if str(output) != "-":
             talk.say(f"Wrote {shown_path(output)} and {shown_path(receipt_path(output))}.")
 
@@ -114,25 +118,6 @@ def _make_job(settings: dict[str, Any], saved: Path | None) -> Job:
                 "Leave it out, or save a new job for data that was never released."
             )
     return replace(job, **given)
-
-
-def _show_plan(receipt: Receipt) -> None:
-    from geodp.release.advice import HARMLESS
-
-    noise, *_, columns = _details(receipt)
-    files = f" in {receipt.files:,} files" if receipt.files > 1 else ""
-    talk.show(f"Nothing was released. The plan, from the first rows{files}:\n{noise}\n{columns}")
-    if receipt.shuffled:
-        talk.show("The rows will be shuffled, since their order tells where they are.")
-    if harmless := [name for name, why in receipt.dropped.items() if why == HARMLESS]:
-        keep = shlex.join(word for name in harmless for word in ("--keep", name))
-        talk.show(f"To release those that look harmless, check them yourself, and add:\n  {keep}")
-
-
-def _details(receipt: Receipt) -> list[str]:
-    from geodp.release.statement import column_fates, details
-
-    return [*details(receipt), "", talk.table(("column", "treatment"), column_fates(receipt).items(), justify="left")]
 
 
 def _calls(job: Job, inputs: tuple[Path, ...], output: Path, receipt: Receipt) -> claims.Calls:

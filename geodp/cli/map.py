@@ -10,13 +10,14 @@ import click
 from geodp import atomic_write
 from geodp.cli import options, talk
 from geodp.cli.areas import Counting, counting_options
+from geodp.cli.reading import column_options, law_of, read_options
+from geodp.columns import Hints
 from geodp.errors import UsageError, shown_path
+from geodp.formats.model import ReadOptions
 from geodp.noise.privacy import Privacy
 from geodp.units import format_distance, plural
 
 if TYPE_CHECKING:
-    from geodp.columns import Hints
-    from geodp.formats.model import ReadOptions
     from geodp.maps.page import Sheet
 
 
@@ -34,8 +35,8 @@ if TYPE_CHECKING:
 @click.option("--offline", is_flag=True, help="No base map: one file that makes no request.")
 @options.privacy_options(required=False)
 @options.policy_option
-@options.column_options
-@options.read_options
+@column_options
+@read_options
 @options.force_option
 def command(
     fuzzed: str,
@@ -51,8 +52,8 @@ def command(
     offline: bool,
     privacy: Privacy | None,
     policy: str | None,
-    hints: "Hints",
-    reading: "ReadOptions",
+    hints: Hints,
+    reading: ReadOptions,
     force: bool,
 ) -> None:
     """Draw a fuzzed file or folder on a web page: counts and flows by region, tracks, density, and reports.
@@ -85,7 +86,7 @@ def command(
             f"{shown_path(fuzzed)} has no receipt, so it may hold true positions, and a map adds no noise. Run geodp "
             "fuzz first. If it is fuzzed already, pass --receipt FILE, or --fuzzed with its --radius."
         )
-    law = options.law_of(receipt, privacy, policy)
+    law = law_of(receipt, privacy, policy)
     tiles = None if offline else TILES if tiles is None else tiles
     regions = None if regions_file is None else Regions.of(regions_file, name, crs=regions_crs)
     sheet = Sheet(receipt or law, regions, on_trust=receipt is None, tiles=tiles, attribution=attribution)

@@ -4,16 +4,13 @@ import functools
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from geodp.errors import PrivacyWarning, UsageError
-from geodp.noise.policies import POLICIES, Policy, make_policy
+from geodp.noise.policies import POLICIES, policy_class
 from geodp.noise.privacy import Privacy, small_noise_problem
-
-if TYPE_CHECKING:
-    from geodp.release.receipt import Receipt
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -21,7 +18,7 @@ Decorator = Callable[[Command], Command]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, a file to a task.")
-policy_option = click.option("--policy", type=click.Choice(list(POLICIES)), help="The kind of noise.")
+policy_option = click.option("--policy", type=click.Choice(POLICIES), help="The kind of noise.")
 step_option = click.option(
     "--step", metavar="PERIOD", help="For trace: the time between knots.  [default: 1min per 250m]"
 )
@@ -29,7 +26,7 @@ step_option = click.option(
 OF_COLUMNS = ("lat", "lon", "crs", "user", "time")
 OF_A_FILE = ("format", "encoding", "separator", "layer", "on_invalid")
 
-_HOW = "Give --radius 500m, or --odds 4 --within 200m, or --epsilon 0.007 (per metre)."
+HOW = "Give --radius 500m, or --odds 4 --within 200m, or --epsilon 0.007 (per metre)."
 
 PRIVACY_FLAGS: list[Decorator] = [
     click.option("--radius", metavar="D", help="Accuracy circle: 500m, 2km, block, neighbourhood, district or city."),
@@ -60,19 +57,19 @@ def _take_privacy(options: dict[str, Any], required: bool) -> Privacy | None:
     radius, confidence, odds, within, epsilon, limit, allow_small_noise = (options.pop(name) for name in names)
     given = sum(value is not None for value in (radius, odds, epsilon))
     if given > 1:
-        raise UsageError(f"the privacy is given twice. {_HOW}")
+        raise UsageError(f"the privacy is given twice. {HOW}")
     if (odds is None) != (within is None):
         raise UsageError("--odds and --within go together, as in --odds 4 --within 200m.")
     if confidence is not None and radius is None:
         raise UsageError("--confidence goes with --radius, as in --radius 500m --confidence 0.9.")
-    policy = POLICIES.get(options.get("policy") or "independent")
-    if policy and policy.adds_noise and not policy.has_epsilon and (odds, epsilon, confidence) != (None,) * 3:
+    policy = policy_class(options.get("policy") or "sticky")
+    if policy.adds_noise and not policy.has_epsilon and (odds, epsilon, confidence) != (None,) * 3:
         raise UsageError(
             f"--policy {policy.name} promises no epsilon or odds. Give its 95% circle with --radius alone."
         )
     if not given:
-        if (required and policy and policy.adds_noise) or limit is not None:
-            raise UsageError(f"the privacy is missing. {_HOW}")
+        if (required and policy.adds_noise) or limit is not None:
+            raise UsageError(f"the privacy is missing. {HOW}")
         return None
 
     def build() -> Privacy:
@@ -103,7 +100,8 @@ def privacy_options(required: bool = True) -> Decorator:
 
 def flags_of(*names: str) -> list[Decorator]:
     """The flags of these settings of a job."""
-    from geodp.release.settings import FILE, FLAGS, NAMES, NUMBER, flag
+    from geodp.errors import flag
+    from geodp.release.settings import FILE, FLAGS, NAMES, NUMBER
 
     flags: list[Decorator] = []
     for name in names:
@@ -118,38 +116,3 @@ def flags_of(*names: str) -> list[Decorator]:
             spelling += f"/--no-{name}" if default else ""
         flags.append(click.option(spelling, name, help=FLAGS[name].metadata["about"], **kind))
     return flags
-
-
-def read_options(command: Command) -> Command:
-    """The flags for reading a file, which the command gets as `reading`."""
-    from geodp.formats.model import ReadOptions
-
-    def take(options: dict[str, Any]) -> ReadOptions:
-        asked = {name: options.pop(name) for name in OF_A_FILE}
-        return ReadOptions(drop_invalid=asked.pop("on_invalid") == "drop", **asked)
-
-    return bundle("reading", take, flags_of(*OF_A_FILE))(command)
-
-
-def column_options(command: Command) -> Command:
-    """The flags that name columns, which the command gets as `hints`."""
-    from geodp.columns import Hints
-
-    def take(options: dict[str, Any]) -> Hints:
-        return Hints.of(**{name: options.pop(name) for name in OF_COLUMNS})
-
-    return bundle("hints", take, flags_of(*OF_COLUMNS))(command)
-
-
-def law_of(receipt: "Receipt | None", privacy: Privacy | None, policy: str | None = None) -> Policy:
-    """The noise in a fuzzed file: as its receipt says, or else as the flags do. The two must not disagree."""
-    if receipt is None:
-        if privacy is None:
-            raise UsageError(f"no receipt (FILE.geodp.json) lies beside the file, so its noise is not known. {_HOW}")
-        return make_policy(privacy, policy or "independent")
-    stated = receipt.privacy
-    if privacy and (not stated or abs(privacy.epsilon / stated.epsilon - 1) > 0.01 or privacy.limit != stated.limit):
-        raise UsageError("the privacy flags disagree with the file's receipt. Leave them out, or remove the receipt.")
-    if policy and policy != receipt.policy:
-        raise UsageError(f"the file's receipt says {receipt.policy}. Leave --policy out, or remove the receipt.")
-    return receipt._policy

@@ -1,21 +1,19 @@
 """geodp plan"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from geodp.atomic_write import check_output, write_text
 from geodp.cli import options, talk
 from geodp.cli.areas import Areas, area_options, per_user_option, weight_option
+from geodp.cli.reading import column_options, read_options
+from geodp.columns import Hints
 from geodp.errors import UsageError, shown_path
+from geodp.formats.model import ReadOptions
 from geodp.noise.privacy import Privacy
 from geodp.release.receipt import Receipt
 from geodp.units import parse_distance
-
-if TYPE_CHECKING:
-    from geodp.columns import Hints
-    from geodp.formats.model import ReadOptions
 
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -38,8 +36,8 @@ svg{max-width:100%;height:auto}</style>
 @per_user_option
 @options.policy_option
 @options.step_option
-@options.column_options
-@options.read_options
+@column_options
+@read_options
 @options.json_option
 @options.force_option
 def command(
@@ -52,8 +50,8 @@ def command(
     per_user: bool,
     policy: str | None,
     step: str | None,
-    hints: "Hints",
-    reading: "ReadOptions",
+    hints: Hints,
+    reading: ReadOptions,
     as_json: bool,
     force: bool,
 ) -> None:

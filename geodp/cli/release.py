@@ -16,7 +16,8 @@ from geodp.aggregate.budget import Budget, check_epsilon
 from geodp.aggregate.totals import TrueChunk, count_chunks
 from geodp.atomic_write import check_output
 from geodp.cli import talk
-from geodp.cli.options import column_options, force_option, json_option, read_options
+from geodp.cli.options import force_option, json_option
+from geodp.cli.reading import column_options, read_options
 from geodp.columns import Hints
 from geodp.counts.reading import Located, read_positions
 from geodp.counts.table import check_suffix
@@ -106,7 +107,7 @@ def command(
         counts = count_chunks(regions, true, epsilon, Budget(epsilon), max_rows, user is not None)
 
     if output is not None:
-        counts.write(output)
+        counts.write(output, force=force)
     if as_json:
         rows = [{"region": row.region, "estimate": row.estimate, "low": row.low, "high": row.high} for row in counts]
         talk.print_json({"epsilon": epsilon, "user": user, "max_rows": max_rows, "counts": rows, "notes": counts.notes})

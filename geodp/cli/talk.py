@@ -4,15 +4,14 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import click
 
 from geodp.errors import GeodpWarning
 
-_NEVER_WRAP = 10_000  # columns of a terminal
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -65,29 +64,6 @@ def _finite(value: Any) -> Any:
 def print_json(value: Any) -> None:
     """One strict JSON value: what is not finite becomes null."""
     click.echo(json.dumps(_finite(value), indent=2))
-
-
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    show(table(headers, rows))
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], justify: Literal["left", "right"] = "right") -> str:
-    """Aligned columns. The first is always to the left."""
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    def text(cell: object) -> Text:
-        return Text(plain(cell).replace("\n", " "))
-
-    columns = (Column(text(name), justify=justify if number else "left") for number, name in enumerate(headers))
-    grid = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        grid.add_row(*map(text, row))
-    console = Console(width=_NEVER_WRAP, color_system=None)
-    with console.capture() as captured:
-        console.print(grid)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 @contextmanager

@@ -14,12 +14,14 @@ import click
 
 from geodp import atomic_write
 from geodp.cli import options, talk
+from geodp.cli.reading import column_options, read_options
 from geodp.columns import Hints
 from geodp.errors import UsageError, shown_path
 from geodp.formats.folders import USER_SOURCES
 from geodp.formats.model import ReadOptions
 from geodp.noise.zones import MARGIN, Zones, check_zones
 from geodp.places import Place, find_places, hide_places, read_place
+from geodp.tables import text_table
 from geodp.units import format_distance, listed, parse_distance, plural
 
 _KEEP = (
@@ -86,8 +88,8 @@ def add(file: Path, place: tuple[str, ...], lat: str | None, lon: str | None, cr
 @options.force_option
 @click.option("--user-from", type=click.Choice(USER_SOURCES), help="Take the user from a file's or its folder's name.")
 @click.option("--one-user", is_flag=True, help="All rows are one person's, whatever ids they bear.")
-@options.column_options
-@options.read_options
+@column_options
+@read_options
 def find(inputs: tuple[Path, ...], file: Path, hints: Hints, reading: ReadOptions, **flags: Any) -> None:
     """Propose the private places in files, folders or a zip, and draw a zone around those that you choose.
 
@@ -170,7 +172,7 @@ def list_zones(file: Path, as_json: bool) -> None:
         (number, f"{zone.lat:.5f}, {zone.lon:.5f}", format_distance(zone.radius), listed(zone.users) or "everyone")
         for number, zone in enumerate(zones, 1)
     )
-    talk.print_table(("zone", "fuzzed centre", "hidden radius", "users"), rows)
+    talk.show(text_table(("zone", "fuzzed centre", "hidden radius", "users"), rows))
 
 
 @command.command("widen")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geodp.columns.model import NO_FIX, Pair
-from geodp.columns.values import INVISIBLE, MINUSES, Floats, Numbers, Table, distinct, plain, read_numbers
+from geodp.columns.values import INVISIBLE, MINUSES, Floats, Numbers, Table, distinct, read_numbers
 from geodp.formats.cells import to_flags, to_floats
 
 _PART = r"([0-9]+(?:[.,][0-9]+)?)"
@@ -110,7 +110,7 @@ def to_degrees(numbers: Numbers, rows: Table, pair: Pair, sides: str) -> Numbers
         unreadable = unreadable | (minutes >= 60)
         values = np.copysign(degrees + minutes / 60, values)
     if side is not None:
-        cells, index = distinct(plain(rows.column(side)))
+        cells, index = distinct(rows.column(side))
         signs = read_sides(cells, sides)[index]
         unreadable = unreadable | ((np.abs(values) > 0) & np.isnan(signs)) | ((values < 0) & (signs > 0))
         values = np.where(signs < 0, -np.abs(values), values)

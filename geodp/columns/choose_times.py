@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from geodp.columns.model import Clock, Pair, Spelling
 from geodp.columns.names import SEMICIRCLES, names_only_time, time_role, time_stem, words
@@ -110,7 +109,7 @@ def _is_own(sample: Sample, clock: Clock, times: dict[Clock, Floats], pair: Pair
     if len(own) < _FILLED * np.isfinite(lat).sum():
         return False
     keys = [[lat[rows], lon[rows]]]
-    if user and not pa.types.is_nested(sample[user].type):
+    if user:
         keys.append([distinct(sample[user].array)[1][rows].astype(np.float64)])
     events = _kinds(*(part for key in keys for part in key), *(seconds[rows] for seconds in times.values()))
     for key in keys:  # the date of a place, or of a user, comes back with it in rows that are different events

@@ -183,7 +183,7 @@ def one_column(column: Column, frame: Frame, *, named: bool = False) -> Pair | N
 
     Two bare numbers count only if they are as precise as positions are, or the column was `named` by the user.
     """
-    if not column.may_hold_points():
+    if not (named or column.may_hold_points()):
         return None
     name, cells = column.name, column.spread(50)
     points = list(filter(None, map(read_cell, cells)))

@@ -116,6 +116,8 @@ def find_columns(source: Source, sample: pa.Table, hints: Hints) -> Columns:
     positions = {name for pair in pairs for name in pair.columns}
     if user in positions:
         raise UsageError("--user names a column that holds the position. Name the column that says whose it is.")
+    if user and pa.types.is_nested(rows[user].type):
+        raise UsageError("an id must be a number or a text, not a list or a record. Name another column with --user.")
     taken = {*positions, *copies, *(source.geometry.structure if source.geometry else ()), user}
     clocks, named = find_clocks(rows, [name for name in rows.names if name not in taken], hints.time)
     if user is None:

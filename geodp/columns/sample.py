@@ -63,9 +63,11 @@ class Column:
         return float(np.isfinite(read_column(self.examples, spelling).seconds).mean())
 
     def may_hold_points(self) -> bool:
+        """Tell whether most cells could be whole positions."""
         if is_number(self.type) or pa.types.is_temporal(self.type) or pa.types.is_boolean(self.type):
             return False
-        return not all(self.is_text and _NOT_A_POINT.fullmatch(cell) for cell in self.spread(50))
+        cells = self.spread(50)
+        return 2 * sum(not (self.is_text and _NOT_A_POINT.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 class Sample:

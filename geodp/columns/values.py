@@ -60,9 +60,9 @@ def lengths(text: pa.Array) -> NDArray[np.int32]:
     return np.asarray(counts.fill_null(0) if counts.null_count else counts)
 
 
-def distinct(array: pa.Array) -> tuple[list[Any], NDArray[np.int32]]:
+def distinct(array: pa.Array | pa.ChunkedArray) -> tuple[list[Any], NDArray[np.int32]]:
     """Give the distinct values as Python objects, None among them, and each cell's index into them."""
-    encoded = array.dictionary_encode(null_encoding="encode")
+    encoded = plain(array).dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from geodp.errors import DataError, UsageError
 from geodp.noise import geodesy, pseudonyms
+from geodp.noise.arrays import factorize
 from geodp.noise.policies import Policy
 
 Array: TypeAlias = NDArray[Any]
@@ -146,7 +147,7 @@ def _pieces(rows: int) -> list[slice]:
 def hash_users(user: Any, rows: int) -> Array:
     """64 bits for each row's user, equal in every process and for every spelling of an id."""
     is_column = hasattr(user, "__len__") and not isinstance(user, str | bytes) and getattr(user, "ndim", 1) > 0
-    codes, distinct = pseudonyms.factorize(user) if is_column else (np.zeros(rows, np.intp), [user])
+    codes, distinct = factorize(user) if is_column else (np.zeros(rows, np.intp), [user])
     if len(codes) != rows:
         raise UsageError("user must be one id, or one id for each row.")
     is_text = len(distinct) <= _REMEMBERED_IDS and set(map(type, distinct)) == {str}

@@ -12,13 +12,13 @@ from geodp.counts.density import Density
 from geodp.counts.histogram import Histogram
 from geodp.counts.intervals import too_small
 from geodp.counts.reading import Counted, hold_given
-from geodp.counts.table import html_table, text_table
 from geodp.errors import UsageError, import_extra
 from geodp.noise import keys
-from geodp.noise.policies import POLICIES, make_policy
+from geodp.noise.policies import make_policy, policy_class
 from geodp.noise.privacy import Privacy
 from geodp.points import fuzz
 from geodp.regions import Regions
+from geodp.tables import html_table, text_table
 from geodp.units import format_distance, parse_count, parse_distance, parse_number
 
 RADII = (200.0, 500.0, 1_000.0, 2_000.0, 3_000.0, 5_000.0)
@@ -180,7 +180,7 @@ def try_radii(
     rows: Counted, regions: Regions, radii: Iterable[float], target: Any, policy: str, step: Any, draws: int = 3
 ) -> Plan:
     """`plan`, for rows that have been read."""
-    if policy in POLICIES and not POLICIES[policy].adds_noise:
+    if not policy_class(policy).adds_noise:
         raise UsageError(f"--policy {policy} adds no noise, so there is no radius to choose: its counts are exact.")
     (lat, lon), weights = rows.ends[0], rows.weights
     true = regions.tally(lat, lon, weights)

@@ -42,12 +42,11 @@ from geodp.formats.header import ASIDES
 from geodp.formats.limits import DBF_NAME
 from geodp.formats.listing import is_stray, list_files
 from geodp.formats.model import ReadOptions, Source
-from geodp.noise.geodesy import check_positions
-from geodp.noise.policies import Trace
+from geodp.noise.arrays import check_positions, factorize, usual_policy
 from geodp.noise.privacy import Privacy
-from geodp.points import _seconds as seconds_of
+from geodp.points import seconds_of
 from geodp.release.cluster import Sealed
-from geodp.release.default_policy import policy_for
+from geodp.release.default_policy import look_at
 from geodp.release.receipt import Receipt
 from geodp.release.workers import Runner, ahead
 from geodp.units import format_period, plural
@@ -516,11 +515,9 @@ def hold_given(
     if per_user and user is None:
         raise UsageError("counting each user as one needs the users. Name them with --user.")
     lat, lon = check_positions(given["lat"], given["lon"])
-    is_log = user is not None or time is not None
-    policy = "trace" if time is not None and Trace.suits(privacy) else "sticky" if is_log else "independent"
     seconds = None if time is None else seconds_of(time, lat.size)
     columns = _checked(weights, lat.shape), hash_users(user, lat.size), np.nan if seconds is None else seconds
-    return _weighed(Counted.of([(lat.ravel(), lon.ravel())], *columns), per_user), policy
+    return _weighed(Counted.of([(lat.ravel(), lon.ravel())], *columns), per_user), usual_policy(privacy, user, time)
 
 
 def _checked(weights: Any, shape: tuple[int, ...]) -> Floats:
@@ -540,3 +537,12 @@ def _weighed(rows: Counted, per_user: bool) -> Counted:
     if not len(rows.weights):
         raise DataError(NOTHING)
     return rows.shared(_user_totals(rows) if per_user else None)
+
+
+def policy_for(found: Found, privacy: Privacy) -> str:
+    """The default for one table, for those who only simulate its release."""
+    rows, user, clock = found.sample, found.columns.user, found.columns.time
+    users = factorize(rows[user])[0] if user else np.zeros(len(rows), np.int64)
+    times = read_times(rows, clock) if clock and clock.dated and clock.timed else None
+    pairs = [read_pair(rows, pair) for pair in found.columns.pairs]
+    return look_at(found, pairs, users, times, privacy.radius).policy(privacy)[0]

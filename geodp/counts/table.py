@@ -1,6 +1,5 @@
 """Estimated counts by region, by region and group, and between regions; and the forms in which they are shown."""
 
-import html
 import io
 import itertools
 import json
@@ -23,7 +22,7 @@ from geodp.atomic_write import staged
 from geodp.errors import UsageError, import_extra
 from geodp.regions import OUTSIDE, Regions
 from geodp.regions.geometry import feature_collection
-from geodp.regions.sources import printable
+from geodp.tables import html_table, printable, text_table
 from geodp.units import parse_count
 
 if TYPE_CHECKING:
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 
 TOO_SMALL = "* too small for the noise: the estimate rests largely on the surroundings."
 _MOST_SHOWN = 60  # rows in a notebook
-_NEVER_WRAP = 100_000  # terminal columns
 _WIDEST_ARROW = 6.0  # points
 _MOST_TICKS = 12
 
@@ -455,35 +453,6 @@ class GroupFlows(_Grouped, Flows):
 
     def __getitem__(self, group: Any) -> Flows:
         return Flows(**self._one(group))
-
-
-def html_table(headers: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str], names: int = 1) -> str:
-    """A table for a notebook, aligned as by `text_table`, and its notes."""
-
-    def line(tag: str, cells: Sequence[str]) -> str:
-        left = (f'<{tag} style="text-align:left"><bdi>{html.escape(cell)}</bdi></{tag}>' for cell in cells[:names])
-        right = (f'<{tag} style="text-align:right">{html.escape(cell)}</{tag}>' for cell in cells[names:])
-        return f"<tr>{''.join((*left, *right))}</tr>"
-
-    table = (
-        f"<table><thead>{line('th', headers)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
-    )
-    below = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{below}</div>'  # or "$" in a name would start TeX
-
-
-def text_table(headers: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:
-    """Plain text in aligned columns: the first `names` to the left, the others to the right."""
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    columns = (Column(header, justify="left" if at < names else "right") for at, header in enumerate(headers))
-    table = Table(*columns, box=None, pad_edge=False)
-    table.add_row(*(Text("\n".join(cells)) for cells in zip(*rows, strict=True)))  # one tall row is far faster
-    text = io.StringIO()
-    Console(file=text, width=_NEVER_WRAP, color_system=None, force_jupyter=False, legacy_windows=False).print(table)
-    return text.getvalue().rstrip("\n")
 
 
 def check_suffix(path: Path) -> None:

@@ -21,7 +21,17 @@ from geodp.counts.crossing import Margin, Origins, cross, estimate_table, lifts,
 from geodp.counts.density import CrowdDensity, Density, missing_notes
 from geodp.counts.histogram import NOT_INDEPENDENT, NOTHING, Array, Histogram, Totals, belie, shares_noise, signs
 from geodp.counts.intervals import Z95
-from geodp.counts.reading import Counted, Passes, Reading, Watch, check_count, in_order, most_shared, receipt_of
+from geodp.counts.reading import (
+    Counted,
+    Passes,
+    Reading,
+    Watch,
+    check_count,
+    in_order,
+    most_shared,
+    policy_for,
+    receipt_of,
+)
 from geodp.counts.table import Counts, Flows, GroupCounts, GroupFlows, Table
 from geodp.errors import DataError, GeodpWarning, UsageError, for_python, warn
 from geodp.formats.model import ReadOptions
@@ -30,7 +40,6 @@ from geodp.noise.policies import Policy, make_policy
 from geodp.regions import Regions
 from geodp.regions.grids import H3Grid, SquareGrid, check_cells
 from geodp.regions.layers import Population
-from geodp.release.default_policy import policy_for
 from geodp.release.receipt import Receipt
 from geodp.release.workers import Progress, runner
 from geodp.units import parse_distance, plural

@@ -16,7 +16,6 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from geodp.errors import NoPositionsError, UsageError, shown_path
-from geodp.formats.limits import DBF_NAME
 from geodp.formats.model import ReadOptions, Source, Target
 from geodp.formats.streams import BOM, PACKERS, open_file, open_output, peek
 
@@ -43,7 +42,6 @@ class Format:
     holds_time: bool = False  # it has a place of its own for the time of a position
     holds_missing: bool = True  # it can hold a row without a position
     is_binary: bool = False  # its values cannot be found by searching its bytes for text
-    name_bytes: int | None = None  # what it keeps of a column's name
 
     @property
     def suffix(self) -> str:
@@ -64,7 +62,7 @@ FORMATS = {
         Format("xlsx", "excel", (".xlsx",), is_table=True, is_binary=True),
         Format("xls", "excel", (".xls", ".xlsm"), None, written_as="xlsx", is_table=True, is_binary=True),
         _gdal("gpkg", "gis", (".gpkg",), "write_geopackage"),
-        _gdal("shp", "gis", (".shp", ".shz"), "write_shapefile", name_bytes=DBF_NAME),
+        _gdal("shp", "gis", (".shp", ".shz"), "write_shapefile"),
         Format("gpx", "gpx", (".gpx",), needs_geometry=True, holds_time=True, holds_missing=False),
         _geojson("geojson", "geojson", (".geojson",), holds_crs=True),
         _geojson("geojsonl", "geojson", (".geojsonl", ".geojsons", ".geojsonseq"), "write_sequence"),

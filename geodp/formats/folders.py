@@ -17,7 +17,7 @@ from geodp.formats.model import Chunk, ReadOptions, Source, unique_name
 
 USER_SOURCES = ("file", "folder")
 _PARTITION = re.compile(r"(\w[\w .%-]*)=(.*)")  # how Hive and Spark name the folders of a partitioned table
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -89,4 +89,4 @@ def partitions_of(root: Path, below: Sequence[str]) -> tuple[tuple[str, str | No
     start = max(index for index, part in enumerate(root.parts) if not _PARTITION.fullmatch(part))
     matches = filter(None, map(_PARTITION.fullmatch, [*map(name_text, root.parts[start:]), *below]))
     values = {unquote(match[1]): unquote(match[2], errors="backslashreplace") for match in matches}
-    return tuple((key, None if value == _NO_VALUE else value) for key, value in values.items())
+    return tuple((key, None if value == NO_VALUE else value) for key, value in values.items())

@@ -1,8 +1,11 @@
 """Steps that act on reports by what is publicly known of the ground. None sees a position, so ε is untouched."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
 
 from geodp.errors import DataError, GeodpWarning, UsageError, warn
 from geodp.noise.blocks import Floats
@@ -13,7 +16,7 @@ from geodp.units import parse_count, plural
 if TYPE_CHECKING:  # the rest is imported on use, so that fuzzing without a step does not load SciPy or Arrow
     from geodp.ground.crowd import Crowd
 
-__all__ = ["Step", "check_emptied", "make_steps", "rebuild_cells"]
+__all__ = ["Step", "apply_steps", "make_steps", "rebuild_cells", "step_facts"]
 
 SEVERAL_IN_A_CROWD = (
     "a user has several rows, whose independent reports would together single them out of the crowd. "
@@ -141,9 +144,28 @@ def rebuild_cells(
     return cells
 
 
-def check_emptied(step: Step, emptied: int, placed: int) -> None:
-    """Warn of the reports that a step left empty, or raise `DataError` if it `placed` hardly any."""
-    if emptied > _NEARLY_ALL * (emptied + placed):
-        raise DataError(f"nearly all reports {step.emptied}. Check that it covers the data, and its CRS.")
-    if emptied:
-        warn(f"{plural(emptied, 'report')} {step.emptied}: left empty.", GeodpWarning)
+def apply_steps(
+    steps: Iterable[Step], lat: Floats, lon: Floats, draws: Words | None, tally: Counter[tuple[int, str]]
+) -> tuple[Floats, Floats, Floats | None]:
+    """The reports after the steps, and their own radii if they get any. `tally` counts what each step does to them."""
+    radius = None
+    for number, step in enumerate(steps):
+        north, east, own = step.apply(lat, lon, draws)
+        placed = ~np.isnan(north)
+        tally[number, "left_empty"] += int(np.count_nonzero(~placed & ~np.isnan(lat)))
+        tally[number, "moved"] += int(np.count_nonzero(placed & ((north != lat) | (east != lon))))
+        lat, lon, radius = north, east, radius if own is None else own
+    return lat, lon, radius
+
+
+def step_facts(steps: Iterable[Step], tally: Counter[tuple[int, str]], placed: int) -> dict[str, Any]:
+    """What each step did, under its field of the receipt. Warn of reports left empty; refuse if few were `placed`."""
+    found = {}
+    for number, step in enumerate(steps):
+        facts, emptied = step.facts(), tally[number, "left_empty"]
+        if emptied > _NEARLY_ALL * (emptied + placed):
+            raise DataError(f"nearly all reports {step.emptied}. Check that it covers the data, and its CRS.")
+        if emptied:
+            warn(f"{plural(emptied, 'report')} {step.emptied}: left empty.", GeodpWarning)
+        found[facts.pop("step")] = facts | {"moved": tally[number, "moved"], "left_empty": emptied}
+    return found

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from geodp.crs import to_wgs84
 from geodp.maps.base_map import Floats, is_gcj02, onto_tiles
 from geodp.noise import geodesy
-from geodp.regions.sources import printable
+from geodp.noise.arrays import check_positions
+from geodp.tables import printable
 
 Shapes = NDArray[np.object_]
 
@@ -52,7 +53,7 @@ def wgs84_places(lat: ArrayLike, lon: ArrayLike, crs: str | None) -> tuple[Float
     """A caller's coordinates, checked, as flat arrays in WGS 84."""
     if crs is not None:
         lat, lon = to_wgs84(np.asarray(lon, dtype=float), np.asarray(lat, dtype=float), crs)
-    y, x = geodesy.check_positions(lat, lon)
+    y, x = check_positions(lat, lon)
     return np.ravel(y), np.ravel(x)
 
 

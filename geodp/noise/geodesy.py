@@ -5,9 +5,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from geodp.errors import DataError
 
 EQUATORIAL = 6_378_137.0
 POLAR = EQUATORIAL * (1 - 1 / 298.257223563)
@@ -180,53 +177,3 @@ def from_ecef(x: Any, y: Any, z: Any) -> tuple[Any, Any]:
     cosine = p * scale
     lat = np.arctan2(z + (_SECOND_E2 * POLAR) * sine * sine * sine, p - (_E2 * EQUATORIAL) * cosine * cosine * cosine)
     return lat * (1 / _RADIANS), np.arctan2(y, x) * (1 / _RADIANS)
-
-
-def _degrees(values: Any, name: str) -> NDArray[np.float64]:
-    try:
-        if np.asarray(values).dtype.kind not in "bcmM":
-            if hasattr(values, "mask") and hasattr(values, "filled"):
-                values = values.astype(float).filled(np.nan)
-            return np.asarray(values, dtype=float)
-    except (TypeError, ValueError, OverflowError):
-        pass  # NumPy's message quotes the value, so it must not be chained to ours
-    raise DataError(f"{name} must hold numbers of degrees, with NaN for a missing position.")
-
-
-def _beyond(values: NDArray[np.float64], bound: float) -> bool:
-    return bool(values.size and (np.fmax.reduce(values, None) > bound or np.fmin.reduce(values, None) < -bound))
-
-
-def check_positions(lat: ArrayLike, lon: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Both as float arrays of one shape, in range or NaN."""
-    lats, lons = _degrees(lat, "lat"), _degrees(lon, "lon")
-    if lats.shape != lons.shape:
-        raise DataError(f"lat and lon must have the same shape, not {lats.shape} and {lons.shape}.")
-    for name, values, bound in (("lat", lats, 90), ("lon", lons, 180)):
-        if _beyond(values, bound):
-            place = f" at index {np.flatnonzero(abs(values) > bound)[0]:,}" if values.ndim else ""
-            swapped = not _beyond(lons, 90) and not _beyond(lats, 180)
-            advice = (
-                ", while lon would fit. If the two are swapped, swap them back"
-                if swapped
-                else ". Pass degrees on WGS 84, with NaN for a missing position"
-            )
-            raise DataError(f"{name}{place} is outside -{bound} to {bound}{advice}.")
-    return lats, lons
-
-
-def circle(lat: float, lon: float, radius: float) -> Any:
-    """The ground within `radius` metres, as a shapely polygon in degrees; in two parts across the antimeridian."""
-    import shapely
-
-    bearings = (np.arange(129) + 0.5) * (2 * math.pi / 128)
-    lats, lons = step(lat, lon, radius * np.cos(bearings), radius * np.sin(bearings))
-    lons = np.unwrap(wrap(lons), period=360)
-    ring = np.column_stack([lons, lats])
-    if abs(lons[-1] - lons[0]) > 180:  # it goes round a pole
-        pole = math.copysign(90, lat)
-        ring = np.vstack([ring, [[lons[-1], pole], [lons[0], pole]]])
-    elif lons.min() >= -180 and lons.max() <= 180:
-        return shapely.Polygon(ring[:-1])
-    copies = [shapely.make_valid(shapely.Polygon(ring + np.array([turn, 0]))) for turn in (-360, 0, 360)]
-    return shapely.union_all(copies, grid_size=1e-10).intersection(shapely.box(-180, -90, 180, 90))

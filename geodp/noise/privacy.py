@@ -140,6 +140,11 @@ class Privacy:
         return self.epsilon * (self.limit or math.inf)
 
     @property
+    def _is_plain_radius(self) -> bool:
+        """Whether "trace" may be used. Whoever asks for an ε, odds or a limit must get just that."""
+        return self._is_radius and not self.limit
+
+    @property
     def radius(self) -> float:
         """The accuracy circle, in metres: it holds 95% of the reports. It is not the protected distance."""
         return self.radius_at(0.95)

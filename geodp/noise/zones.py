@@ -22,6 +22,7 @@ from geodp import atomic_write
 from geodp.crs import to_wgs84
 from geodp.errors import DataError, RefusedError, UsageError, shown_path, warn
 from geodp.noise import geodesy
+from geodp.noise.arrays import check_positions
 from geodp.noise.blocks import Floats
 from geodp.noise.policies.independent import Independent
 from geodp.noise.privacy import Privacy
@@ -249,7 +250,7 @@ def draw_zone(lat: float, lon: float, radius: float, users: tuple[str, ...]) -> 
 
 
 def _place(lat: float, lon: float, crs: Any) -> tuple[float, float]:
-    north, east = geodesy.check_positions(*to_wgs84(lon, lat, crs))
+    north, east = check_positions(*to_wgs84(lon, lat, crs))
     if north.ndim or np.isnan(north + east):
         raise UsageError("a zone needs one place. Give one number each for --lat and --lon.")
     return float(north), float(east)

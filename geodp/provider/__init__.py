@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from geodp import state
 from geodp.errors import DataError, RefusedError, UsageError, shown_path
-from geodp.noise.geodesy import check_positions
+from geodp.noise.arrays import check_positions
 from geodp.noise.privacy import Privacy
 from geodp.noise.zones import Zones, check_zones
 from geodp.provider import ledger, reports

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from geodp.crs import own_name, system_of, to_wgs84
 from geodp.errors import DataError, UsageError
-from geodp.noise.geodesy import call_pyproj
+from geodp.noise.geodesy import call_pyproj, step, wrap
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -127,3 +127,10 @@ def _cut_ring(ring: Any, jump: float) -> Any:
         moved = _repair(shapely.transform(whole, lambda points, turn=turn: points - [360 * turn, 0]))
         pieces.extend(polygons_of(shapely.intersection(moved, shapely.box(-180, -90, 180, 90)))[1])
     return shapely.union_all(pieces) if pieces else shapely.Polygon()
+
+
+def circle(lat: float, lon: float, radius: float) -> Any:
+    """The ground within `radius` metres, as a shapely polygon in degrees; in two parts across the antimeridian."""
+    bearings = (np.arange(128) + 0.5) * (2 * math.pi / 128)
+    lats, lons = step(lat, lon, radius * np.cos(bearings), radius * np.sin(bearings))
+    return cut(np.array([shapely.Polygon(np.column_stack([wrap(lons), lats]))]))[0]

@@ -24,7 +24,8 @@ from geodp.formats.tracks import POLYGON
 from geodp.regions.geometry import Floats, clean
 from geodp.regions.polygons import Regions
 from geodp.regions.residents import Residents
-from geodp.regions.sources import POLYGON_SUFFIXES, Features, printable, read_features, suffix_of
+from geodp.regions.sources import POLYGON_SUFFIXES, Features, read_features, suffix_of
+from geodp.tables import printable
 from geodp.units import format_distance, plural
 
 WEIGHT = "population"

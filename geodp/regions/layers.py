@@ -17,7 +17,7 @@ from geodp.errors import UsageError, shown_path
 from geodp.noise import geodesy
 from geodp.regions.geometry import Floats
 from geodp.regions.layer_files import WEIGHT, first_positions, read_layer
-from geodp.regions.sources import printable
+from geodp.tables import printable
 from geodp.units import format_distance, parse_distance, plural
 
 _NEARLY_ALL = 0.9  # of a layer's residents and an input's rows, which make the two the same list

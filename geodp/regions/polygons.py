@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from geodp.errors import DataError, GeodpWarning, UsageError, warn
 from geodp.noise import geodesy
-from geodp.regions.geometry import Floats, Indices, Shapes, areas, clean, feature_collection
+from geodp.regions.geometry import Floats, Indices, Shapes, areas, circle, clean, feature_collection
 from geodp.regions.grids import H3Grid, SquareGrid
-from geodp.regions.sources import distinct_names, pick_names, printable, read_features
+from geodp.regions.sources import distinct_names, pick_names, read_features
+from geodp.tables import printable
 from geodp.units import format_distance, parse_distance
 
 _SIDE = 1024  # cells along each side of the raster
@@ -120,7 +121,7 @@ class Regions:
             raise UsageError("the circle's centre is not on the Earth. Give its latitude and longitude in degrees.")
         if metres > _LARGEST_CIRCLE_M:
             raise UsageError(f"a circle's radius is at most {format_distance(_LARGEST_CIRCLE_M)}. Use a polygon.")
-        return cls([f"within {format_distance(metres)}"], [shapely.buffer(geodesy.circle(lat, lon, metres), 0)])
+        return cls([f"within {format_distance(metres)}"], [circle(lat, lon, metres)])
 
     @classmethod
     def squares(cls, size: float | str, *, over: Any) -> "Regions":

@@ -16,10 +16,10 @@ import numpy as np
 import shapely
 
 from geodp.errors import DataError, GeodpError, UsageError, import_extra, shown_path
+from geodp.tables import printable
 
 OUTSIDE = "(outside)"
 _NAME_COLUMNS = "name region district neighbourhood neighborhood 名称 nom nombre label title".split()  # noqa: SIM905
-_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _GEOJSON_TYPES = ("FeatureCollection", "Feature", "Polygon", "MultiPolygon", "GeometryCollection", "Point")
 POLYGON_SUFFIXES = ".geojson .json .gpkg .shp .zip .fgb .gdb .kml .topojson .parquet .geoparquet".split()  # noqa: SIM905
 _GEOPACKAGE_OR_SHAPEFILE = (b"SQLite format 3\0", b"\0\0\x27\x0a", b"PK\3\4")  # how they start, the last in a zip
@@ -253,15 +253,6 @@ def _read_parquet(stream: BinaryIO, place: str) -> Features:
     columns = {name: table[name].to_pylist() for name in table.column_names if name not in about["columns"]}
     crs = about["columns"][column].get("crs")
     return Features(list(shapes), columns, json.dumps(crs) if isinstance(crs, dict) else crs, place)
-
-
-def printable(text: str) -> str:
-    r"""Spell out the characters that would move a terminal's cursor, colour it, or reorder the line.
-
-    >>> print(printable("a\x1b[2J"))
-    a\x1b[2J
-    """
-    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _as_text(value: Any) -> str:

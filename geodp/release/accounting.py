@@ -1,6 +1,7 @@
 """What the reports add to the totals, and from the totals to the receipt."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import reduce
 from typing import Any
@@ -146,13 +147,16 @@ def make_receipt(run: Run, plans: Sequence[Plan], totals: Totals, zones: Any, is
         overruled={n: why for plan in plans for n, why in plan.overruled.items() if n in shown and released([n])},
         omitted=tuple(sorted(totals.omitted | ({"times that cannot be read"} if totals.unread_times else set()))),
         zones=zones and zones.bounds(has_users=user is not None),
-        **_step_facts(run, totals),
         worst_reports=worst,
         most_reports=most_reports,
         worst_reports_per_day=daily or None,
         worst_is_exact=exact and daily_exact,
         _starts_at_home=run.starts_at_home,
     )
+    if run.steps:
+        from geodp.ground import step_facts
+
+        receipt = replace(receipt, **step_facts(run.steps, totals.by_steps, totals.reports))
     for risk in crowd_risks(receipt):
         warn(risk)
     if receipt.shuffled and receipt.rows:
@@ -191,18 +195,6 @@ def _kind_of(user: str | None) -> str:
     if user is None or user_rank(user) is None or names_person(user):
         return "person"
     return next((word for word in words(user) if word.isalpha() and user_rank(f"{word}_id") is not None), "device")
-
-
-def _step_facts(run: Run, totals: Totals) -> dict[str, Any]:
-    """What each step on reports did, under its field of the receipt."""
-    found = {}
-    for number, step in enumerate(run.steps):
-        from geodp.ground import check_emptied
-
-        facts, emptied = step.facts(), totals.emptied[number]
-        check_emptied(step, emptied, totals.reports)
-        found[facts.pop("step")] = facts | {"moved": totals.moved[number], "left_empty": emptied}
-    return found
 
 
 def _shown_crs(crs: str | None) -> str | None:

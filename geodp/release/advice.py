@@ -3,13 +3,16 @@
 Only `--no-strict` lets it add a column. Otherwise it takes columns away, or speaks.
 """
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from geodp.columns import Found, label, read_pair
 from geodp.noise.privacy import Privacy
+from geodp.release.facts import Facts
 from geodp.release.gate import NOT_NAMED, Gate, Named, make_gate
 from geodp.release.settings import Settings
+from geodp.release.statement import details
 from geodp.screen import advise, reasons
 from geodp.units import listed
 
@@ -53,3 +56,15 @@ def advised_gate(
             "--pseudonymize replaces such a column."
         )
     return gate, overruled, tuple(name for name in gate.unchanged if name in advice.free_text), warnings
+
+
+def dry_run_lines(receipt: Facts) -> Iterator[str]:
+    """The plan, with the adviser's view of each column and a line to copy."""
+    noise, *_, columns = details(receipt)
+    files = f" in {receipt.files:,} files" if receipt.files > 1 else ""
+    yield from (f"Nothing was released. The plan, from the first rows{files}:", noise, columns)
+    if receipt.shuffled:
+        yield "The rows will be shuffled, since their order tells where they are."
+    if harmless := [name for name, why in receipt.dropped.items() if why == HARMLESS]:
+        keep = shlex.join(word for name in harmless for word in ("--keep", name))
+        yield f"To release those that look harmless, check them yourself, and add:\n  {keep}"

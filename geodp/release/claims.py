@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from geodp.noise.policies.protocol import Wording
+from geodp.noise.policies.law import Wording
 from geodp.release.facts import Facts
 from geodp.units import format_distance, listed, plural, round_up
 

@@ -9,12 +9,10 @@ from itertools import zip_longest
 
 import numpy as np
 
-from geodp.columns import SAMPLE_ROWS, Floats, Found, Positions, read_pair, read_times
+from geodp.columns import SAMPLE_ROWS, Floats, Found, Positions
 from geodp.noise import geodesy
 from geodp.noise.earliest import Keys
-from geodp.noise.policies import Trace
 from geodp.noise.privacy import Privacy
-from geodp.noise.pseudonyms import factorize
 from geodp.release.claims import REVISITED
 
 _SHORT_STEP = 0.42  # of the radius: the mean noise
@@ -57,7 +55,7 @@ class Look:
 
     def policy(self, privacy: Privacy, *, may_trace: bool = True) -> tuple[str, str]:
         """The policy, and the reason for it."""
-        if self.is_route and self.repeats and may_trace and Trace.suits(privacy):
+        if self.is_route and self.repeats and may_trace and privacy._is_plain_radius:
             return "trace", "the rows are a log with times"
         if self.why_log:
             return "sticky", self.why_log
@@ -102,15 +100,6 @@ def look_at(found: Found, pairs: Sequence[Positions], users: Keys, times: Floats
     openings = {(xyz[:, :_OPENING] // 10).tobytes()} if placed.size >= _OPENING else set()
     of_recordings = [np.vstack([xyz[:, starts], users[starts]])]
     return Look(why_log, is_route, repeats, is_path, is_round, points, of_recordings, openings)
-
-
-def policy_for(found: Found, privacy: Privacy) -> str:
-    """The default for one table, for those who only simulate its release."""
-    rows, user, clock = found.sample, found.columns.user, found.columns.time
-    users = factorize(rows[user])[0] if user else np.zeros(len(rows), np.int64)
-    times = read_times(rows, clock) if clock and clock.dated and clock.timed else None
-    pairs = [read_pair(rows, pair) for pair in found.columns.pairs]
-    return look_at(found, pairs, users, times, privacy.radius).policy(privacy)[0]
 
 
 def in_time_order(gaps: Floats) -> bool:

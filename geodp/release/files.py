@@ -52,7 +52,7 @@ class FileRelease:
             self._run_on: Runner = stack.enter_context(runner(self.scheduler))
             self._zones, self._parts, self._skipped = zones_of(self.job), list[Input](), Counter[str]()
             self._room = Room(0 if self.scheduler else _ROOM)
-            run, plans = make_run(self._plan(stack, dry_run), self.job, self.inputs, is_dry=dry_run)
+            run, plans = make_run(self._plan(stack, dry_run), self.job, self.inputs, dry_run, self._agreed)
             if dry_run:
                 return make_receipt(run, plans, Totals(), self._zones, self.is_folder)
             self._get_ready(run)
@@ -116,6 +116,9 @@ class FileRelease:
         self._parts.append(part)
         yield part.plan(advise=advise)
 
+    def _agreed(self, plans: list[Plan]) -> list[Plan]:
+        return plans
+
     def _get_ready(self, run: Run) -> None:
         if run.has_first_pass and not self._parts[0].can_reopen:
             self._parts[0].store()
@@ -151,7 +154,7 @@ class FileRelease:
             written.append(done._replace(totals=Totals(**{name: getattr(own, name) for name in _OF_EACH_INPUT})))
             if is_far and self.progress:
                 self.progress(own.rows)
-        if not (totals.reports or totals.emptied.total()):
+        if not (totals.reports or totals.by_steps.total()):
             raise NoPositionsError("no row has a valid position, so there is nothing to fuzz. Check the columns.")
         if not (better := reconsider(run, plans, [done.totals for done in written], totals)):
             return run, plans, totals, written

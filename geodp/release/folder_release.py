@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -21,8 +22,6 @@ from geodp.release.shuffling import write_merged
 from geodp.release.totals import Period, Totals, utc
 from geodp.release.writing import Written
 from geodp.units import listed, plural
-
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class FolderRelease(FileRelease):
@@ -63,6 +62,23 @@ class FolderRelease(FileRelease):
             message = f"passed over {plural(len(names), 'file')} with no positions {lacking}: {listed(names, 5)}."
             warn(message, GeodpWarning)
             self._skipped["files without positions"] = 0 if self._zones else len(names)  # one may lie inside a zone
+
+    def _agreed(self, plans: list[Plan]) -> list[Plan]:
+        """A column that one input does not trust, none does; and a column that is one input's user is every input's."""
+        doubted = {name: why for plan in plans for name, why in plan.gate.dropped.items()}
+        users = {plan.columns.user for plan in plans}
+
+        def agreed(plan: Plan) -> Plan:
+            gate = plan.gate.without({name: doubted[name] for name in plan.gate.on_trust if name in doubted})
+            user = plan.columns.user or next((name for name in gate.names if name in users), None)
+            if user and user != plan.columns.user and not self.job.one_user:
+                if any(user in other.gate.pseudonymized for other in plans):
+                    columns = tuple(name for name in gate.names if name in gate.columns or name == user)
+                    gate = replace(gate, columns=columns, pseudonymized=(*gate.pseudonymized, user))
+                plan = replace(plan, user=user, is_log=True)
+            return replace(plan, gate=gate)
+
+        return list(map(agreed, plans))
 
     def _get_ready(self, run: Run) -> None:
         """Under zones nothing may depend on a file's name, which can tell when its hidden part began."""
@@ -155,7 +171,7 @@ def _repeating(entry: Entry, period: Period) -> set[str]:
 def _folder_of(entry: Entry, keys: set[str], user: object, released: Mapping[str, object]) -> PurePosixPath:
     """A folder for the `user` that a path named, and for the partitions `keys`, with their `released` values."""
     values = {key: released.get(key, value) for key, value in entry.partitions if key in keys}
-    parts = (f"{_safe(key)}={_NO_VALUE if value is None else _safe(value)}" for key, value in values.items())
+    parts = (f"{_safe(key)}={folders.NO_VALUE if value is None else _safe(value)}" for key, value in values.items())
     return PurePosixPath(*([] if user is None else [_safe(user).replace(".", "%2E")]), *parts)
 
 

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from geodp.columns import Mask
+from geodp.columns import Floats, Mask
 from geodp.noise.earliest import Earliest, Keys, slots
 from geodp.noise.policies import Knots, TrueRows
 from geodp.release.accounting import count_draws, count_output
 from geodp.release.gate import Reports
-from geodp.release.ids import IdColumn
 from geodp.release.order import SORT_KEY, sort_keys
 from geodp.release.plan import Plan, on_lines
 from geodp.release.run import Run
 from geodp.release.totals import Totals
-from geodp.release.valid_rows import ValidRows
+from geodp.release.valid_rows import IdColumn, ValidRows
 
 if TYPE_CHECKING:
     from geodp.release.output_form import OutputForm
@@ -98,7 +97,7 @@ class Fuzzer:
             rows = self._keep(rows, np.isin(rows.numbers, chosen[first:last]), "rows thinned out by --every")
         true = self._true_rows(rows, 0 * rows.numbers if rows.row_ids else rows.numbers)
         noisy = [run.policy.reports(pair, run.key) for pair in true]
-        reports = [self._after_steps(Reports(*drawn, None), pair) for drawn, pair in zip(noisy, true, strict=True)]
+        reports = [self._after_steps(*drawn, pair) for drawn, pair in zip(noisy, true, strict=True)]
         count_draws(self.totals, run, self._plan, rows, noisy, reports)
         if format := self._form and self._form.cannot_hold_missing:
             placed = ~np.isnan(reports[0].lat)
@@ -139,14 +138,10 @@ class Fuzzer:
             for pair, (lat, lon) in zip(self._plan.gate.pairs, rows.positions, strict=True)
         ]
 
-    def _after_steps(self, reports: Reports, true: TrueRows) -> Reports:
-        """The one place where the ground acts on reports."""
-        by_user = self._run.policy.shares_draws and self._plan.user is not None
-        for number, step in enumerate(self._run.steps):
-            draws = true.draws(self._run.key, by_user) if self._run.job.spread else None
-            lat, lon, radius = step.apply(reports.lat, reports.lon, draws)
-            placed = ~np.isnan(lat)
-            self.totals.emptied[number] += int(np.count_nonzero(~placed & ~np.isnan(reports.lat)))
-            self.totals.moved[number] += int(np.count_nonzero(placed & ((lat != reports.lat) | (lon != reports.lon))))
-            reports = Reports(lat, lon, reports.radius if radius is None else radius)
-        return reports
+    def _after_steps(self, lat: Floats, lon: Floats, true: TrueRows) -> Reports:
+        if not (run := self._run).steps:
+            return Reports(lat, lon, None)
+        from geodp.ground import apply_steps
+
+        draws = true.draws(run.key, run.policy.shares_draws and self._plan.user is not None) if run.job.spread else None
+        return Reports(*apply_steps(run.steps, lat, lon, draws, self.totals.by_steps))

@@ -32,10 +32,10 @@ from geodp.columns import (
     words,
     write_pair,
 )
-from geodp.errors import DataError, UsageError
+from geodp.errors import DataError, UsageError, flag
 from geodp.formats.cells import cell_text
 from geodp.formats.model import unique_name
-from geodp.release.settings import Settings, flag
+from geodp.release.settings import Settings
 
 NOT_NAMED = "is not named"
 

@@ -140,7 +140,7 @@ class Job(Settings):
 
     def _note(self, receipt: Receipt, totals: Totals) -> None:
         if self._record:
-            from geodp.release.record import note_release
+            from geodp.release.job_file import note_release
 
             note_release(self._record, receipt, totals.prints)
 

@@ -31,8 +31,9 @@ from geodp.columns import (
 from geodp.errors import DataError, GeodpWarning, warn
 from geodp.formats.limits import CHUNK_ROWS
 from geodp.formats.model import Chunk, Geometry, Source
+from geodp.noise.arrays import factorize
 from geodp.noise.privacy import Privacy
-from geodp.noise.pseudonyms import canonical_id, factorize
+from geodp.noise.pseudonyms import canonical_id
 from geodp.noise.zones import Zones, check_zones
 from geodp.release.gate import Gate
 from geodp.release.settings import Settings

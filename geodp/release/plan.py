@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from geodp.columns import (
@@ -21,10 +22,11 @@ from geodp.columns import (
     read_times,
     resolve_name,
 )
+from geodp.columns.values import distinct
 from geodp.errors import DataError, NoPositionsError, UsageError
 from geodp.formats.model import Geometry
 from geodp.noise.privacy import Privacy
-from geodp.noise.pseudonyms import canonical_id, factorize
+from geodp.noise.pseudonyms import canonical_id
 from geodp.release.default_policy import Look, look_at
 from geodp.release.gate import Gate, Named, make_gate
 from geodp.release.order import are_close, neighbours
@@ -92,10 +94,9 @@ def make_plan(
         ]
 
     pairs = [read_pair(sample, pair) for pair in gate.pairs]
-    codes, ids = factorize([None] * len(sample) if columns.user is None else sample[columns.user])
-    users = np.array([zlib.crc32(ascii(canonical_id(one)).encode()) * (not job.one_user) for one in ids], np.int64)[
-        codes
-    ]
+    ids, codes = distinct(pa.nulls(len(sample)) if columns.user is None else sample[columns.user])
+    numbers = [0 if job.one_user else zlib.crc32(ascii(canonical_id(one)).encode()) for one in ids]
+    users = np.array(numbers, np.int64)[codes]
     times = read_times(sample, columns.time) if columns.time else None
     lines, published = on_lines(sample, source.geometry), _times_of_a_route(found, gate, job, times)
     has_lines = lines is not None and bool(lines.any())

@@ -16,7 +16,7 @@ from geodp.release.order import are_close
 from geodp.release.plan import Plan, Planned
 from geodp.release.settings import Settings
 from geodp.release.totals import Samples
-from geodp.units import listed, plural
+from geodp.units import plural
 
 ONE_MORE_USER = "These count as one more user, so if they are someone else's, that user's total is higher."
 
@@ -53,9 +53,12 @@ def noise_key(job: Settings, policy: Policy, own: Key) -> Key:
 
 
 def make_run(
-    planned: Iterable[Planned], job: Settings, inputs: Iterable[Any], *, is_dry: bool = False
+    planned: Iterable[Planned], job: Settings, inputs: Iterable[Any], is_dry: bool = False, agreed: Any = list
 ) -> tuple[Run, list[Plan]]:
-    """Decide what all inputs share, and give the warnings. `inputs` are the paths or the table: no layer may be one."""
+    """Decide what all inputs share, and give the warnings.
+
+    `inputs` are the paths or the table: no layer may be one. `agreed` brings the plans of several inputs into line.
+    """
     plans, looks, close, cautions, sampled = [], Look(), Samples(), dict[str, None](), []
     for one in planned:
         plans.append(one.plan)
@@ -76,8 +79,11 @@ def make_run(
         from geodp.ground import make_steps
 
         steps = make_steps(policy, **job._ground, inputs=[*inputs, *sampled])
-    plans = _agreed(plans, job)
-    _check_saved_columns(plans, job)
+    plans = agreed(plans)
+    if job._columns is not None:
+        from geodp.release.job_file import check_columns
+
+        check_columns([plan.gate for plan in plans], job._columns)
     if 0 < (nameless := sum(plan.user is None for plan in plans)) < len(plans):
         cautions[f"no user is named in {plural(nameless, 'file')}. {ONE_MORE_USER}"] = None
     for text in cautions:
@@ -89,37 +95,6 @@ def make_run(
     if any(are_close(sample, job._is_batch) for sample in close):
         run = replace(run, order_leaks=True) if is_dry else run.with_leaking_order()
     return run, plans
-
-
-def _check_saved_columns(plans: list[Plan], job: Settings) -> None:
-    """Refuse an input that would give other columns than a saved job's first did."""
-    if job._columns is None:
-        return
-    gates = [plan.gate for plan in plans]
-    given = {name for gate in gates for name in (*gate.columns, *(n for p in gate.pairs for n in (p.lat, p.lon)))}
-    new = given.difference(job._columns, *(gate.own for gate in gates))
-    if (gone := {*job._columns} - given) or new:
-        change = f"no longer gives {listed(sorted(gone))}" if gone else f"now gives {listed(sorted(new))} too"
-        raise DataError(f"the input's columns have changed: it {change}. Make them as they were, or save a new job.")
-
-
-def _agreed(plans: list[Plan], job: Settings) -> list[Plan]:
-    """A column that one input does not trust, none does; and a column that is one input's user is every input's."""
-    doubted = {name: why for plan in plans for name, why in plan.gate.dropped.items()}
-    users = {plan.columns.user for plan in plans}
-
-    def agreed(plan: Plan) -> Plan:
-        gate = plan.gate.without({name: doubted[name] for name in plan.gate.on_trust if name in doubted})
-        user = plan.columns.user or next((name for name in gate.names if name in users), None)
-        if user != plan.columns.user and not job.one_user:
-            assert user
-            columns = tuple(name for name in gate.names if name in gate.columns or name == user)
-            is_hidden = any(user in other.gate.pseudonymized for other in plans)
-            gate = replace(gate, columns=columns, pseudonymized=(*gate.pseudonymized, user)) if is_hidden else gate
-            plan = replace(plan, user=user, is_log=True)
-        return replace(plan, gate=gate)
-
-    return plans if len(plans) == 1 else list(map(agreed, plans))
 
 
 def zones_of(job: Settings) -> Any:

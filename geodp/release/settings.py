@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from geodp.columns import Hints, Names, as_names, zone_of
-from geodp.errors import UsageError
+from geodp.errors import UsageError, flag
 from geodp.formats.folders import USER_SOURCES
 from geodp.formats.model import ReadOptions
 from geodp.noise.keys import Key, check_key
@@ -50,7 +50,7 @@ class Settings:
     one_user: bool = _setting("", "All rows are one person's.", False)
     time: str | None = _setting("COL", "The time column.")
     policy: str | None = _setting(
-        tuple(POLICIES),
+        POLICIES,
         "The kind of noise. The default is trace for a log with times, sticky for other rows that may share a person "
         "or a place, and independent for unrelated rows. exact adds none, and needs zones.",
     )
@@ -164,7 +164,3 @@ def described(thing: Documented) -> Documented:
     entries = (f"{name}\n{textwrap.indent(text, '    ')}" for name, text in zip(DEFAULTS, about, strict=True))
     thing.__doc__ = inspect.cleandoc(thing.__doc__ or "").replace("**settings", "\n".join(entries))
     return thing
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -8,6 +8,7 @@ from pathlib import Path
 from geodp.atomic_write import RECEIPT
 from geodp.release.claims import SHUFFLED, claims, sentence, skipped_rows
 from geodp.release.facts import Facts
+from geodp.tables import text_table
 from geodp.units import format_distance, format_period, plural, round_up
 
 _SPENT = "**Total privacy spent:**"
@@ -37,6 +38,7 @@ def details(receipt: Facts) -> Iterator[str]:
         yield skipped
     if receipt.omitted:
         yield f"Not carried over: {', '.join(receipt.omitted)}."
+    yield from ("", text_table(("column", "treatment"), column_fates(receipt).items(), names=2))
 
 
 def column_fates(receipt: Facts) -> dict[str, str]:

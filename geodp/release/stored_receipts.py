@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from geodp.errors import DataError, UsageError, shown_path
-from geodp.noise.policies import stored_policy
+from geodp.noise.policies import Policy, make_policy
+from geodp.noise.policies.gaussian import GaussianTrace
+from geodp.noise.policies.trace import EPSILON_TIMES_RADIUS
+from geodp.noise.privacy import Privacy
 from geodp.release.facts import PLAIN, VERSION, Facts
 from geodp.release.statement import write_statement
 
@@ -68,6 +71,16 @@ def _from_dict(cls: type[AnyFacts], stored: Mapping[str, Any]) -> AnyFacts:
         mirrored = (facts.files > 1 or facts.is_folder) and not (facts.strict or facts.zones)
         facts = replace(facts, file_names_kept=mirrored)
     return facts
+
+
+def stored_policy(name: str, bounds: Mapping[str, Any], decimals: int | None, step: int | None) -> Policy:
+    """The policy of a receipt, from its "privacy" object."""
+    if name != "trace":
+        noise = None if bounds["epsilon"] is None else Privacy(bounds["epsilon"], bounds["limit_m"])
+        return make_policy(noise, name, decimals, step)
+    privacy = Privacy.from_radius(bounds.get("asked_radius_m") or EPSILON_TIMES_RADIUS / bounds["epsilon"])
+    trace = make_policy(privacy, name, decimals, step or bounds.get("step_s"))
+    return GaussianTrace(privacy, trace.decimals, dict(bounds), trace.step or 0) if "sigma_m" in bounds else trace
 
 
 def _frozen(value: Any) -> Any:

@@ -159,8 +159,7 @@ class Totals:
     strayed: int = 0  # those of them whose report lies far off
     skipped: Counter[str] = field(default_factory=Counter)
     omitted: set[str] = field(default_factory=set)
-    moved: Counter[int] = field(default_factory=Counter)  # reports, by the number of the step
-    emptied: Counter[int] = field(default_factory=Counter)
+    by_steps: Counter[tuple[int, str]] = field(default_factory=Counter)  # reports that each step moved, or left empty
     filled: set[str] = field(default_factory=set)  # columns with a value in some row
     unwritten: set[str] = field(default_factory=set)  # columns that the output's format cannot hold
     period: Period = field(default_factory=Period)  # of the published times

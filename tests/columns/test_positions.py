@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyproj
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from geodp.columns import (
     Hints,

@@ -7,8 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from geodp.columns import Hints, check_clock, find_columns, read_clock, read_times, release_times
 from geodp.columns.model import Clock, Spelling

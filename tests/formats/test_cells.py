@@ -3,8 +3,7 @@ import json
 from decimal import Decimal
 
 import pyarrow as pa
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from geodp.formats.cells import cell_text, fixed_text
 from geodp.formats.records import json_text

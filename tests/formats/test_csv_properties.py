@@ -3,12 +3,10 @@ import io
 from itertools import accumulate
 
 import pyarrow as pa
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from geodp.errors import DataError
-from geodp.formats import csv as delimited
-from geodp.formats import limits, odd_rows
+from geodp.formats import csv as delimited, limits, odd_rows
 from geodp.formats.csv import parse_block
 from geodp.formats.csv_syntax import split_rows
 from geodp.formats.model import ReadOptions, Source, Target

@@ -6,8 +6,7 @@ from functools import reduce
 
 import pytest
 from fitdecode.utils import compute_crc
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from track_io import pick, read, refusal, times
 
 from geodp.errors import DataError

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from track_io import pick, read, refusal, times
 
 T0, T1, T2 = (f"2024-05-01T07:0{minute}:00" for minute in range(3))

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyogrio
 import pytest
 import shapely
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from track_io import LINES, pick, read, times, write
 
 from geodp.formats.model import Geometry

@@ -16,7 +16,8 @@ from pyproj import Geod, Transformer
 
 import geodp
 from geodp.crs import crs_decimals
-from geodp.noise import blocks, geodesy
+from geodp.noise import blocks
+from geodp.regions import geometry
 
 PRIVACY = geodp.Privacy.from_radius(500)
 KEY = geodp.Key(bytes(range(32)))
@@ -203,7 +204,7 @@ def test_geometry_comes_back_in_its_own_kind_without_altitude():
 
 @pytest.mark.parametrize("place", [(40, 116), (0, 180), (90, 0), (-89.999, 30)])
 def test_a_circle_has_its_area_anywhere(place):
-    circle = geodesy.circle(*place, 500)
+    circle = geometry.circle(*place, 500)
     assert circle.is_valid and circle.bounds[0] >= -180 and circle.bounds[2] <= 180
     assert abs(GEOD.geometry_area_perimeter(shapely.orient_polygons(circle))[0]) == pytest.approx(785_398, rel=0.002)
 

@@ -18,9 +18,10 @@ from scipy import stats
 import geodp
 from geodp.noise import geodesy, pseudonyms
 from geodp.noise.earliest import Earliest
-from geodp.noise.policies import Exposure, Trace, TrueRows, make_policy, stored_policy
+from geodp.noise.policies import Exposure, TrueRows, make_policy
 from geodp.noise.policies.law import one_cell_chance
-from geodp.noise.policies.trace import settle
+from geodp.noise.policies.trace import Trace, settle
+from geodp.release.stored_receipts import stored_policy
 
 SECRET = bytes(range(32))
 KEY = geodp.Key(SECRET)

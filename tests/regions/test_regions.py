@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyproj
 import pytest
 import shapely
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from geodp import DataError, Regions, UsageError
 from geodp.regions.grids import SquareGrid

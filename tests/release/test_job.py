@@ -144,13 +144,13 @@ def test_of_runs_at_once_on_the_same_rows_one_is_released(saved):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.parametrize("moment", ["geodp.release.record.json.dumps", "os.replace"])
+@pytest.mark.parametrize("moment", ["geodp.release.job_file.json.dumps", "os.replace"])
 def test_a_run_that_is_killed_can_be_repeated(saved, moment):
     """It dies inside the record's transaction, or after that and before its output appears."""
     module, _, name = moment.rpartition(".")
     code = (
-        "import os, types, json, geodp.release.record, geodp; job = geodp.Job.load('job.toml');"
-        "geodp.release.record.json = types.SimpleNamespace(loads=json.loads, dumps=json.dumps);"
+        "import os, types, json, geodp.release.job_file, geodp; job = geodp.Job.load('job.toml');"
+        "geodp.release.job_file.json = types.SimpleNamespace(loads=json.loads, dumps=json.dumps);"
         f"{module}.{name} = lambda *_: os.kill(os.getpid(), 9); job.fuzz_file('2.csv', 'out/2.csv')"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9 and not Path("out/2.csv").exists()

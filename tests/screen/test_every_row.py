@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyproj
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from screening import city, geohash, leaks, ruling, text
 
 from geodp.columns import Positions

@@ -1,38 +1,31 @@
-"""The ways to turn positions into reports. A new one is a file in this folder and a line in `POLICIES`."""
+"""The ways to turn positions into reports. Each is a frozen dataclass whose fields are the options that it takes."""
 
-from collections.abc import Mapping
 from dataclasses import fields
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from numbers import Integral
 from typing import Any
 
 from geodp.errors import UsageError
-from geodp.noise.policies.exact import Exact
-from geodp.noise.policies.independent import Independent
-from geodp.noise.policies.protocol import LARGEST_RADIUS, Exposure, Knots, Policy, TrueRows
-from geodp.noise.policies.sticky import Sticky
-from geodp.noise.policies.trace import EPSILON_TIMES_RADIUS, Trace
+from geodp.noise.policies.law import LARGEST_RADIUS, Exposure, Knots, Policy, TrueRows
 from geodp.noise.privacy import Privacy, check_privacy
 from geodp.units import parse_period
 
-__all__ = [
-    "LARGEST_RADIUS",
-    "POLICIES",
-    "Exposure",
-    "Knots",
-    "Policy",
-    "Trace",
-    "TrueRows",
-    "make_policy",
-    "stored_policy",
-]
+__all__ = ["LARGEST_RADIUS", "POLICIES", "Exposure", "Knots", "Policy", "TrueRows", "make_policy", "policy_class"]
 
-POLICIES: dict[str, Any] = {  # frozen dataclasses, whose fields are the options that they take
-    "independent": Independent,
-    "sticky": Sticky,
-    "trace": Trace,
-    "exact": Exact,
-}
+POLICIES = ("independent", "sticky", "trace", "exact")  # each names a module in this folder, and the class in it
+
+
+def policy_class(name: str) -> Any:
+    """An unknown name is an error, never a default."""
+    if name not in POLICIES:
+        raise UsageError(f"the policy must be one of {', '.join(POLICIES)}, not {name!r}.")
+    return _loaded(name)
+
+
+@cache
+def _loaded(name: str) -> Any:
+    return getattr(import_module(f"{__name__}.{name}"), name.capitalize())
 
 
 def make_policy(
@@ -41,39 +34,23 @@ def make_policy(
     decimals: int | None = None,
     step: float | str | None = None,
 ) -> Policy:
-    """The policy of this name. An unknown name is an error, never a default."""
-    if not isinstance(name, str) or name not in POLICIES:
-        raise UsageError(f"the policy must be one of {', '.join(POLICIES)}, not {name!r}.")
-    if decimals is None:
-        decimals = POLICIES[name].default_decimals
+    """The policy of this name."""
+    kind = policy_class(name)
+    decimals = kind.default_decimals if decimals is None else decimals
     if not isinstance(decimals, (int, Integral)) or not 0 <= int(decimals) <= 7:  # `int` is far quicker to test
         raise UsageError(f"decimals must be a whole number from 0 to 7, not {decimals!r}.")
-    if POLICIES[name].adds_noise:
+    if kind.adds_noise:
         privacy = check_privacy(privacy)
     elif privacy is not None:
         raise UsageError(f"--policy {name} adds no noise, so it takes no radius or other privacy. Leave that out.")
     seconds = None if step is None else parse_period(step, "--step")
-    return _cached(name, privacy, int(decimals), seconds, Trace.suits(privacy))  # equal privacies may differ in that
-
-
-def stored_policy(name: str, bounds: Mapping[str, Any], decimals: int | None, step: int | None) -> Policy:
-    """The policy of a receipt, from its "privacy" object."""
-    if name == Trace.name:
-        privacy = Privacy.from_radius(bounds.get("asked_radius_m") or EPSILON_TIMES_RADIUS / bounds["epsilon"])
-        trace = make_policy(privacy, name, decimals, step or bounds.get("step_s"))
-        if "sigma_m" not in bounds:
-            return trace
-        from geodp.noise.policies.gaussian import GaussianTrace
-
-        return GaussianTrace(privacy, trace.decimals, dict(bounds), trace.step or 0)
-    noise = None if bounds["epsilon"] is None else Privacy(bounds["epsilon"], bounds["limit_m"])
-    return make_policy(noise, name, decimals, step)
+    return _cached(kind, privacy, int(decimals), seconds, privacy and privacy._is_radius)  # equal ones differ in that
 
 
 @lru_cache(maxsize=64)  # a policy works its law out on first use, which takes milliseconds
-def _cached(name: str, privacy: Privacy | None, decimals: int, step: float | None, _is_radius: bool) -> Policy:
+def _cached(kind: Any, privacy: Privacy | None, decimals: int, step: float | None, _is_radius: object) -> Policy:
     options = {"privacy": privacy, "decimals": decimals, "step": step}
-    if step and "step" not in (field.name for field in fields(POLICIES[name])):
+    if step and "step" not in (field.name for field in fields(kind)):
         raise UsageError("--step goes with --policy trace. Add that, or leave the step out.")
-    policy: Policy = POLICIES[name](**{option: value for option, value in options.items() if value is not None})
+    policy: Policy = kind(**{option: value for option, value in options.items() if value is not None})
     return policy

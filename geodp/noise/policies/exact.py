@@ -9,7 +9,7 @@ from geodp.errors import UsageError
 from geodp.noise import geodesy
 from geodp.noise.blocks import Floats
 from geodp.noise.keys import Key
-from geodp.noise.policies.protocol import Exposure, Policy, TrueRows, Wording
+from geodp.noise.policies.law import Exposure, Policy, TrueRows, Wording
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from geodp.errors import UsageError
 from geodp.noise.keys import Key
-from geodp.noise.policies.protocol import Exposure, Policy, TrueRows, Wording
+from geodp.noise.policies.law import Exposure, Policy, TrueRows, Wording
 from geodp.noise.privacy import Privacy
 from geodp.units import at_least_share, format_distance, format_period, round_down
 

@@ -11,8 +11,8 @@ import numpy as np
 from geodp.noise.blocks import Floats, in_blocks
 from geodp.noise.geodesy import place_number
 from geodp.noise.keys import Key, keyed_function, random_bytes, random_words
+from geodp.noise.policies.law import Exposure, TrueRows, Wording
 from geodp.noise.policies.planar_laplace import PlanarLaplace
-from geodp.noise.policies.protocol import Exposure, TrueRows, Wording
 from geodp.noise.policies.sentences import Sentences
 from geodp.noise.privacy import telling_distance
 

@@ -15,7 +15,7 @@ import numpy as np
 from geodp.errors import UsageError
 from geodp.noise import distribution, geodesy
 from geodp.noise.keys import uniforms
-from geodp.noise.policies.protocol import LARGEST_RADIUS, Policy
+from geodp.noise.policies.law import LARGEST_RADIUS, Policy
 from geodp.noise.privacy import Privacy
 
 _CRS_ROUNDING = 1.02  # a report in another CRS is rounded once more, to a hundredth of the grid

@@ -1,7 +1,6 @@
 """What the policies promise, in plain sentences. Nothing here draws noise."""
 
-from geodp.noise.policies.law import Law
-from geodp.noise.policies.protocol import Exposure, Wording
+from geodp.noise.policies.law import Exposure, Law, Wording
 from geodp.noise.privacy import USELESS_ODDS, telling_distance
 from geodp.units import at_least_share, format_distance, format_odds, format_period, format_share, plural, round_up
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from geodp.noise import geodesy
 from geodp.noise.blocks import Floats, in_blocks
 from geodp.noise.keys import Key, Words, keyed_function, uniforms
+from geodp.noise.policies.law import Exposure, TrueRows, Wording
 from geodp.noise.policies.planar_laplace import PlanarLaplace, canonical
-from geodp.noise.policies.protocol import Exposure, TrueRows, Wording
 from geodp.noise.policies.sentences import Sentences
 
 SMALLEST_CELL = 0.01  # metres; with a smaller one, a cell's number would not fit in 32 bits

@@ -18,11 +18,10 @@ from geodp.noise import geodesy
 from geodp.noise.blocks import Floats, for_blocks, in_blocks
 from geodp.noise.earliest import Earliest, Keys, rising_order, run_starts, slots
 from geodp.noise.keys import Key, Words
+from geodp.noise.policies.law import Exposure, Knots, TrueRows, Wording
 from geodp.noise.policies.planar_laplace import PlanarLaplace, canonical
-from geodp.noise.policies.protocol import Exposure, Knots, TrueRows, Wording
 from geodp.noise.policies.sentences import Sentences
 from geodp.noise.policies.sticky import SMALLEST_CELL, Lattice
-from geodp.noise.privacy import Privacy
 
 CELL_PER_RADIUS = 1.3
 EPSILON_TIMES_RADIUS = 8.5  # 8.47 puts 95% within the radius where the cubes stand on a corner, which is the worst
@@ -40,7 +39,7 @@ class Trace(PlanarLaplace):
     step: int = 0  # 0 asks for the default, which follows from the radius and never from the positions
 
     def __post_init__(self) -> None:
-        if not self.suits(self.privacy):
+        if not self.privacy._is_plain_radius:
             raise UsageError(
                 "--policy trace has an ε of its own and allows no limit, so it takes only a 95% radius. "
                 "Give --radius alone, or use --policy sticky."
@@ -50,11 +49,6 @@ class Trace(PlanarLaplace):
         if step != int(step):
             raise UsageError("--step must be a whole number of seconds, such as 30s or 2min.")
         object.__setattr__(self, "step", int(step))
-
-    @staticmethod
-    def suits(privacy: Privacy | None) -> bool:
-        """Whether only a 95% radius was asked for. Whoever asks for an ε, odds or a limit must get just that."""
-        return bool(privacy and privacy._is_radius and not privacy.limit)
 
     @cached_property
     def epsilon(self) -> float:
