@@ -28,7 +28,7 @@ from scipy.special import softmax
 
 import geodp
 from geodp import synthetic
-from geodp.audit import columns, geometry, homes, smoothing, sticky, tracks, zones
+from geodp.audit import columns, geometry, homes, recovery, tracks, zones
 from geodp.noise import geodesy, pseudonyms
 from geodp.noise.policies import make_policy
 from geodp.noise.policies.sticky import Lattice
@@ -98,14 +98,14 @@ def track_figures(data, keys):
 
 def track_oracle(release, user, time, truth):
     """The median error of the smoothest path through the true cells, polished as the attack's is."""
-    rows = smoothing.SortedReports(user, time, release.reports)
-    knots = smoothing.Knots(rows, release.law.step) if release.law.step else None
+    rows = recovery.SortedReports(user, time, release.reports)
+    knots = recovery.KnotLog(rows, release.law.step) if release.law.step else None
     log = knots.log if knots else rows
-    graph = sticky.Graph(log, release.law)
+    graph = recovery.Graph(log, release.law)
     centres = release.centres[geometry.group_rows(log.user, *log.reports.T)[1]]
-    path = sticky.through_faces(graph, centres, np.zeros(len(centres)), release.law.cell)
+    path = recovery.through_faces(graph, centres, np.zeros(len(centres)), release.law.cell)
     path = knots.at_rows(path) if knots else path
-    paths = (path, *(smoothing.pull_together(path, width) for width in (50, 100)))
+    paths = (path, *(recovery.pull_together(path, width) for width in (50, 100)))
     return min(np.median(geometry.length(geometry.onto_ellipsoid(one) - truth)) for one in paths)
 
 
@@ -346,7 +346,7 @@ def column_figures(count):
             f"{side} m squares": labels[(north // side * 100 + east // side).astype(int)] for side in (120, 500, 1000)
         }
         for name, values in (cells | {"noise": rng.normal(size=2000)}).items():
-            column = columns.Values(pa.array(values).cast(pa.string()))
+            column = columns.ColumnValues(pa.array(values).cast(pa.string()))
             results.setdefault(name, []).append(columns.line_up({name: column}, rows)[name])
     for name, found in results.items():
         print(

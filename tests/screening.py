@@ -8,7 +8,7 @@ import pyarrow as pa
 from geodp import Privacy
 from geodp.columns import Hints, Pair, find_columns, read_pair
 from geodp.formats.model import Source
-from geodp.screen import Advice, advise
+from geodp.screen import ColumnViews, advise
 
 
 def city(rows, seed=0, spread=0.03):
@@ -44,7 +44,7 @@ def geohash(lat, lon, length):
 class Ruling(NamedTuple):
     harmless: tuple
     unsafe: dict
-    advice: Advice
+    advice: ColumnViews
 
 
 def ruling(lat, lon, *, radius=500, **others):

@@ -1,5 +1,6 @@
 """Run every attack on a release, and gather the results for a `Report`."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -189,7 +190,7 @@ class Case:
         }
         return replace(found, counters=tuple(zones.counters(self.sides.zones, self.routes, numbers)))
 
-    def _among_residents(self) -> dict[str, population.Residents]:
+    def _among_residents(self) -> dict[str, population.AmongResidents]:
         if (layer := self.sides.options.layer) is None:
             return {}
         law, problems = self.promise.law, self.moves[0].problems if self.moves else ()
@@ -214,15 +215,16 @@ class Case:
         return found, notes
 
     def _not_from_key(self, pair: MatchedRows, rows: Array) -> Array:
-        """Those of `rows` whose sticky report is not the one that the key gives, if it does give the others'."""
-        law, key, (codes, names) = self.promise.law, self.sides.options.key, self.original.people
-        if not (key and law and law.shares_draws):
+        """Those of `rows` whose report is not the one that the key gives, if it does give the others'."""
+        law, key, (codes, names) = self.promise.law, self.sides.options.noise_key, self.original.people
+        if not (key and law and law.cell):
             return rows[:0]
-        tried = pair.take(np.r_[rows, np.linspace(0, len(pair) - 1, 100).astype(np.intp)])
-        ((lat, lon), reports), user = tried.degrees, [names[code] for code in codes[tried.source]]
-        again = fuzz(lat=lat, lon=lon, privacy=law.privacy, policy=law.name, user=user, key=key, decimals=law.decimals)
+        ((lat, lon), reports), time = pair.degrees, pair.true_time if law.step else None
+        given: Any = {"policy": law.name, "step": law.step, "decimals": law.decimals, "time": time, "key": key}
+        with warnings.catch_warnings(action="ignore"):
+            again = fuzz(lat=lat, lon=lon, privacy=law.privacy, user=np.array(names)[codes[pair.source]], **given)
         same = abs(reports - [again.lat, again.lon]).max(axis=0) < 10.0**-law.decimals / 2
-        return rows[~same[: len(rows)]] if same[len(rows) :].mean() > 0.9 else rows[:0]
+        return rows[~same[rows]] if np.delete(same, rows).sum() > 0.99 * (len(pair) - len(rows)) else rows[:0]
 
     def _attack_columns(self) -> tuple[list[Leak], dict[str, str], dict[str, columns.Narrowing]]:
         """The columns that copy the position, the adviser's view of the others, and how well those place a row."""
@@ -239,7 +241,7 @@ class Case:
             rows = pair.take(np.sort(simulation_rng(0).permutation(len(pair))[: columns.SAMPLE_ROWS]))
             rows, others = replace(rows, noise=noise), {}
             for name in (name for name in cells if not len(copies[name])):
-                values = columns.Values(cells[name].take(rows.target), rows.time if name in clocks else None)
+                values = columns.ColumnValues(cells[name].take(rows.target), rows.time if name in clocks else None)
                 if columns.is_copy(values, rows):
                     copies[name] = np.flatnonzero(pc.not_equal(cells[name], ""))
                 elif name != added or not columns.follows_report(values, rows):

@@ -58,7 +58,7 @@ class Narrowing:
     narrows: bool  # the gain is large, and more than chance explains
 
 
-class Values:
+class ColumnValues:
     """One column's cells in the sample, as text. `seconds` is what they mean if they were read as times."""
 
     def __init__(self, cells: pa.Array, seconds: Array | None = None) -> None:
@@ -124,13 +124,13 @@ def own_coordinates(cells: pa.Array, truth: Array, reports: Array) -> Array:
     return np.unique(joined(found, int))
 
 
-def is_copy(values: Values, rows: MatchedRows) -> bool:
+def is_copy(values: ColumnValues, rows: MatchedRows) -> bool:
     """Whether the whole column is a formula or a fine code of the position."""
     is_formula = any(_is_formula(numbers, rows) for numbers in values.numbers)
     return is_formula or _is_code(values, rows) or _spells_position(values, rows)
 
 
-def _spells_position(values: Values, rows: MatchedRows) -> bool:
+def _spells_position(values: ColumnValues, rows: MatchedRows) -> bool:
     """Whether most cells hold their position's geohash or plus code, to 40 m. It needs no other row nearby."""
     some = np.flatnonzero(values.filled)[:40]
     lat, lon = rows.degrees[0][:, some, None] + [[[90]], [[180]]]
@@ -143,7 +143,7 @@ def _spells_position(values: Values, rows: MatchedRows) -> bool:
     return 2 * sum(found) > len(some)
 
 
-def follows_report(values: Values, rows: MatchedRows) -> bool:
+def follows_report(values: ColumnValues, rows: MatchedRows) -> bool:
     """Whether rows with the same report have the same value."""
     codes = np.asarray(values.cells.dictionary_encode().indices)
     return len(group_rows(*rows.reports.T, codes)[1]) == len(group_rows(*rows.reports.T)[1])
@@ -194,7 +194,7 @@ def _ticks(gaps: Array) -> bool:
     return bool(usual > 0 and np.mean(abs(gaps - usual) <= 0.25 * usual) >= 0.5)
 
 
-def _is_code(values: Values, rows: MatchedRows) -> bool:
+def _is_code(values: ColumnValues, rows: MatchedRows) -> bool:
     """Whether the column numbers small cells along a curve that fills the plane, as geohash, S2 and H3 do.
 
     Sorted by such a code, each row lies beside its nearest neighbour, and the gap between two codes grows as the area
@@ -231,7 +231,7 @@ def _is_code(values: Values, rows: MatchedRows) -> bool:
 # The line-up
 
 
-def line_up(columns: Mapping[str, Values], rows: MatchedRows) -> dict[str, Narrowing]:
+def line_up(columns: Mapping[str, ColumnValues], rows: MatchedRows) -> dict[str, Narrowing]:
     """How much each column, and all together, raise the odds on a row's true position.
 
     The attacker sees the true position among decoys that fit the report equally well. At each spot they look up the

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from geodp import state
 from geodp.audit.geometry import Array, joined, run_starts
 from geodp.columns import SAMPLE_ROWS, Columns, Found, Hints, Positions, label, read_pair, read_times, release_times
 from geodp.counts.reading import list_entries, names_as_written, read_release
@@ -59,6 +60,11 @@ class Options:
         """The receipt, or one that tells of nothing done to the rows."""
         return self.receipt or Receipt(privacy=None, policy="exact")
 
+    @cached_property
+    def noise_key(self) -> Key | None:
+        """The key that was given, or else the kept one. An audit never makes one."""
+        return self.key or (state.kept_key() if (state.folder() / state.KEPT_KEY).is_file() else None)
+
     @property
     def is_exact(self) -> bool:
         """Whether the release is said to have no noise."""
@@ -74,7 +80,7 @@ class Options:
         return None if self.population is None else Population._of(self.population, crs, cell)
 
 
-class Part(NamedTuple):
+class ReadPart(NamedTuple):
     """One file or table."""
 
     entry: Entry  # its path is never printed, since it may name a user or a place
@@ -84,7 +90,7 @@ class Part(NamedTuple):
     places: Array
 
     @classmethod
-    def read(cls, found: Found, entry: Entry, wanted: Collection[str]) -> "Part":
+    def read(cls, found: Found, entry: Entry, wanted: Collection[str]) -> "ReadPart":
         source, columns = found.source, found.columns
         needed = {name for pair in columns.pairs for name in pair.columns}
         needed |= {name for clock in columns.times for name in clock.columns}
@@ -132,7 +138,7 @@ class Dataset:
     stand in the columns, for the pairs that are degrees in another datum.
     """
 
-    def __init__(self, parts: Sequence[Part], *, one_user: bool = False) -> None:
+    def __init__(self, parts: Sequence[ReadPart], *, one_user: bool = False) -> None:
         self.parts = parts
         self.one_user = one_user  # all rows are one person's, whatever ids they bear
         self.starts = np.cumsum([0, *(len(part.rows) for part in parts)])
@@ -212,7 +218,7 @@ def read_fuzzed(fuzzed: Any, options: Options) -> Dataset:
     if receipt and receipt.pairs:
         hints = Hints(crs=hints.crs if receipt.crs == "custom" else None)
 
-    def read(source: Source, entry: Entry) -> Part:
+    def read(source: Source, entry: Entry) -> ReadPart:
         source = _renamed(source, receipt) if receipt and receipt.pairs else source
         names = source.schema.names
         pairs = tuple(pair for pair in hints.pairs if set(pair) <= set(names))
@@ -222,7 +228,7 @@ def read_fuzzed(fuzzed: Any, options: Options) -> Dataset:
             found = read_release(source, receipt, Hints(pairs, user, time, crs))
         except (DataError, UsageError):  # another tool may keep the names, and change what they hold
             found = read_release(source, receipt)
-        return Part.read(found, entry, names)
+        return ReadPart.read(found, entry, names)
 
     several = any(map(is_folder, paths := paths_of(fuzzed)))
     with warnings.catch_warnings(action="ignore", category=GeodpWarning):  # what is passed over is searched as text
@@ -236,8 +242,8 @@ def read_fuzzed(fuzzed: Any, options: Options) -> Dataset:
 def read_original(original: Any, options: Options, wanted: Collection[str]) -> Dataset:
     """Read a table, or files, folders and zips, as `geodp fuzz` did. Of the other columns, only `wanted` are held."""
 
-    def read(source: Source, entry: Entry) -> Part:
-        return Part.read(read_release(source, options.receipt, options.hints, is_original=True), entry, wanted)
+    def read(source: Source, entry: Entry) -> ReadPart:
+        return ReadPart.read(read_release(source, options.receipt, options.hints, is_original=True), entry, wanted)
 
     done, paths = options.done, paths_of(original)
     reading = replace(options.reading, drop_invalid=True) if done.skipped or done.zones else options.reading
@@ -250,8 +256,8 @@ def read_original(original: Any, options: Options, wanted: Collection[str]) -> D
 
 
 def _read(
-    table: Any, entries: list[Entry], several: bool, reading: ReadOptions, read: Callable[[Source, Entry], Part]
-) -> Iterator[Part]:
+    table: Any, entries: list[Entry], several: bool, reading: ReadOptions, read: Callable[[Source, Entry], ReadPart]
+) -> Iterator[ReadPart]:
     """The files, or else the table. Of `several` files, those without positions are passed over."""
     if not paths_of(table):
         yield read(open_table(table).source(), Entry(Path(), PurePosixPath()))

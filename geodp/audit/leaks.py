@@ -6,6 +6,7 @@ only where the report lies off the release's grid, or where there are more match
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ FALSE_ALARM = 1e-3  # of each search, on a release without a leak
 _EXACT = 9  # decimals: a number with more is on no grid
 _UNMOVED = 5.0  # metres: a report that moved less than this is as good as its position
 _SAMPLE = 20_000
+_STAY = 10  # rows at the very same position
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,13 @@ def own_positions(user: Array, truth: Array, reports: Array, decimals: int, law:
     )
     chance = np.minimum(peak * (geodesy.LONGEST_DEGREE * step) ** 2 * np.cos(np.radians(truth[0])), 1)
     repeated = law is None or law.shares_draws or law.step  # then one coincidence may fill many rows
-    tries = group_rows(user, *np.rint(truth / min(step, 1e-5)))[1] if repeated else slice(None)
-    results = []
-    tests = list(_likenesses(truth, reports, decimals))
-    for alike, spots in tests:
-        rows, expected = np.flatnonzero(alike), float(np.minimum(chance * spots, 1)[tries].sum())
+    spot, tries = group_rows(user, *np.rint(truth / min(step, 1e-5))) if repeated else (np.arange(len(user)),) * 2
+    # Positions that many rows repeat are few, so chance seldom hits one of them.
+    kinds = [np.bincount(spot)[spot] >= least for least in ((1, _STAY) if repeated else (1,))]
+    results, tests = [], list(product(kinds, _likenesses(truth, reports, decimals)))
+    for among_these, (alike, spots) in tests:
+        rows = np.flatnonzero(alike & among_these)
+        expected = float((np.minimum(chance * spots, 1) * among_these)[tries].sum())
         found = len(distinct_reports(user[rows], reports[:, rows])) if repeated else len(rows)
         results.append(Coincidences(rows, expected, is_surprising(found, expected, FALSE_ALARM / len(tests))))
     return next((result for result in results if result.is_leak), results[0])

@@ -10,7 +10,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.spatial.distance import cdist
 
-from geodp import state
 from geodp.audit.geometry import Array, group_means, group_rows, length, to_xyz
 from geodp.audit.inputs import Dataset, Options, read_original
 from geodp.audit.text import as_floats
@@ -85,9 +84,8 @@ class Sides:
         if done.every:
             pools.insert(0, _thinned(original, pools[0], done.every))
         turn, file = np.arange(len(original)), original.files
-        has_kept_key = done.shuffled and (state.folder() / state.KEPT_KEY).is_file()  # an audit never makes one
-        if done.shuffled and (self.options.key or has_kept_key):
-            turn = self._turns(self.options.key or state.kept_key(), counted if done.zones else np.ones_like(counted))
+        if done.shuffled and (key := self.options.noise_key):
+            turn = self._turns(key, counted if done.zones else np.ones_like(counted))
             file = self._merged_files(pools[0])
         everything = np.arange(len(original)), np.arange(len(self.release))
         for source, target in [*((pool, placed) for pool in pools), everything]:

@@ -24,7 +24,7 @@ Density = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Residents:
+class AmongResidents:
     """How many residents some rows hide among."""
 
     rows: int
@@ -35,7 +35,9 @@ class Residents:
     odds_under_100: float  # the share of the rows with odds shorter than 1 in 100
 
 
-def hiding(layer: Population, degrees: Array, density: Density | None, cells: Crowd | None) -> dict[str, Residents]:
+def hiding(
+    layer: Population, degrees: Array, density: Density | None, cells: Crowd | None
+) -> dict[str, AmongResidents]:
     """Spatial k and the odds on the resident, for "all" rows and for the "sparsest" 5%, on a random sample.
 
     `degrees` are the positions and the reports, each of shape (2, rows). The odds follow from the `density` of the
@@ -74,9 +76,9 @@ def _sample(degrees: Array) -> tuple[Array, Array, Array, float]:
     return degrees[..., rows], moved[rows], moved, max(float(np.quantile(moved, 0.95)), 10)
 
 
-def _summary(k: Array, one_in: Array) -> Residents:
+def _summary(k: Array, one_in: Array) -> AmongResidents:
     figures = np.median(k), np.mean(k < 5), np.median(one_in), one_in.min(), np.mean(one_in < 100)
-    return Residents(len(k), *map(float, figures))
+    return AmongResidents(len(k), *map(float, figures))
 
 
 def _residents(layer: Population, truth: Array, radius: float) -> tuple[Array, Array]:

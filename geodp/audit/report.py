@@ -13,7 +13,7 @@ from geodp.audit.geometry import FEW, FOUND_WITHIN, Score
 from geodp.audit.layout import Order
 from geodp.audit.leaks import Leak
 from geodp.audit.page import Plot, Section
-from geodp.audit.population import Residents
+from geodp.audit.population import AmongResidents
 from geodp.audit.zones import ZoneAttack
 from geodp.units import format_distance, format_share, plural
 
@@ -154,7 +154,7 @@ class Report:
     linkage_of: str = "user"
     linkage_trials: int = 0
     anonymity: Mapping[str, Score] = field(default_factory=dict)
-    population: Mapping[str, Residents] = field(default_factory=dict)
+    population: Mapping[str, AmongResidents] = field(default_factory=dict)
     columns: Mapping[str, Score] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -281,8 +281,9 @@ def _remarks(report: Report) -> Iterator[str]:
         broken = ", which this release does not keep" * bool(found & {"leak", "noise", "order", "narrowing"})
         yield f"The receipt's promise{broken}: {report.promise}"
     if not report.leaks and (report.displacement or report.zones):
+        is_close = any(note.startswith(PRIVATE) for note in report.notes)
         secret = "true position" if report.displacement else "position from inside a zone"
-        yield f"No {secret} was found in the release."
+        yield f"No {secret} was found in the release{', but for what chance can explain' * is_close}."
     if report.narrowing and "narrowing" not in found:
         yield "No other column places a row much better than its report does."
     yield from report.notes

@@ -47,18 +47,18 @@ _DECOYS = 30 * np.array([(north, east) for north in (-1, 0, 1) for east in (-1, 
 _Texts = Iterator[tuple[str, Iterable[bytes]]]  # where each text stands, and the text
 
 
-class Numbers(NamedTuple):
+class NumbersInText(NamedTuple):
     """Numbers in the order in which they stand: the row or line, the size without a sign, and the decimal places."""
 
     row: Array
     value: Array
     places: Array
 
-    def where(self, which: Array) -> "Numbers":
-        return Numbers(self.row[which], self.value[which], self.places[which])
+    def where(self, which: Array) -> "NumbersInText":
+        return NumbersInText(self.row[which], self.value[which], self.places[which])
 
     @classmethod
-    def of(cls, rows: Array, values: Array) -> "Numbers":
+    def of(cls, rows: Array, values: Array) -> "NumbersInText":
         """Those of `values` that are small enough for degrees and have three decimal places or more."""
         small = abs(values) <= 180
         rows, values = rows[small], abs(values[small])
@@ -66,12 +66,12 @@ class Numbers(NamedTuple):
         return cls(rows, values, np.asarray(places)).where(np.asarray(places) >= 3)
 
     @classmethod
-    def joined(cls, parts: Sequence["Numbers"]) -> "Numbers":
+    def joined(cls, parts: Sequence["NumbersInText"]) -> "NumbersInText":
         none = cls(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
         joined = cls(*map(np.concatenate, zip(none, *parts, strict=True)))
         return joined.where(np.argsort(joined.row, kind="stable"))
 
-    def repeated(self, codes: Array) -> "Numbers":
+    def repeated(self, codes: Array) -> "NumbersInText":
         """From the numbers of each distinct cell to those of each row, given the row's cell."""
         bounds = np.searchsorted(self.row, np.arange(codes.max(initial=0) + 2))
         counts = np.diff(bounds)[codes]
@@ -79,7 +79,7 @@ class Numbers(NamedTuple):
         return self.where(np.arange(len(rows)) + (bounds[codes + 1] - np.cumsum(counts))[rows])._replace(row=rows)
 
 
-def in_lines(text: str) -> Numbers:
+def in_lines(text: str) -> NumbersInText:
     """The decimals of a text, with either mark, percent-encoded, or as degrees and minutes. Lines start at 0."""
     if any(mark in text for mark in _DISGUISES) or re.search(r"\d ?[NSEW]\b", text[:100_000]):
         lines = (html.unescape(unquote(unquote(line))).replace("\n", " ") for line in text.split("\n"))
@@ -87,7 +87,7 @@ def in_lines(text: str) -> Numbers:
     return _decimals(np.frombuffer(f"    {text}  ".encode(errors="replace"), np.uint8))
 
 
-def _decimals(text: Array) -> Numbers:
+def _decimals(text: Array) -> NumbersInText:
     """One to three digits, a mark, and three digits or more, unless they are seconds or part of a longer number."""
     is_digit = text - np.uint8(ord("0")) < 10
     start, end = (np.flatnonzero(is_digit[1:] != is_digit[:-1]) + 1).reshape(-1, 2).T
@@ -102,7 +102,7 @@ def _decimals(text: Array) -> Numbers:
         digit = (text.take(mark + place, mode="clip") - ord("0")) * (first <= mark + place) * (mark + place < last)
         value += digit * 10.0 ** (-place - (place < 0))
     lines = np.searchsorted(np.flatnonzero(text == ord("\n")), mark)
-    return Numbers(lines, value, np.minimum(last - mark - 1, MOST_PLACES)).where(value <= 180)
+    return NumbersInText(lines, value, np.minimum(last - mark - 1, MOST_PLACES)).where(value <= 180)
 
 
 def _as_degrees(match: re.Match[str]) -> str:
@@ -119,23 +119,25 @@ def as_floats(cells: pa.Array) -> Array:
     return np.where(abs(values) < 1e100, values, np.nan)
 
 
-def in_cells(cells: pa.Array) -> Numbers:
+def in_cells(cells: pa.Array) -> NumbersInText:
     """The decimals in a column of text."""
     rows = np.flatnonzero(pc.match_substring_regex(cells, r"\d[.,]\d{3}|%2[CcEe5]|\d ?(?:[°º˚度'NSEW]|deg)"))
     values = as_floats(cells.take(rows))
     wordy = rows[np.isnan(values)]
     found = in_lines("\n".join(pc.replace_substring(cells.take(wordy), "\n", " ").to_pylist()))
-    return Numbers.joined([Numbers.of(rows, values), found._replace(row=wordy[found.row])])
+    return NumbersInText.joined([NumbersInText.of(rows, values), found._replace(row=wordy[found.row])])
 
 
-def scaled_integers(cells: pa.Array) -> Numbers:
+def scaled_integers(cells: pa.Array) -> NumbersInText:
     """The long integers in a column of text, each read as degrees times 10⁵, 10⁶ and 10⁷."""
     rows = np.flatnonzero(pc.match_substring_regex(cells, r"\d{6}"))
     tokens = pc.split_pattern_regex(cells.take(rows), r"[^\d.]+")
     is_long = np.asarray(pc.match_substring_regex(tokens.flatten(), r"^\d{6,10}(\.0+)?$"), bool)
     rows = rows[np.asarray(pc.list_parent_indices(tokens))[is_long]]
     values = np.asarray(tokens.flatten().filter(is_long).cast(pa.float64()))
-    found = Numbers.joined([Numbers(rows, values / 10**places, np.full(len(rows), places)) for places in (5, 6, 7)])
+    found = NumbersInText.joined(
+        [NumbersInText(rows, values / 10**places, np.full(len(rows), places)) for places in (5, 6, 7)]
+    )
     return found.where(found.value <= 180)
 
 
@@ -157,7 +159,7 @@ class PositionSearch:
     def _tree(self) -> Any:
         return KDTree(np.unique(self._truth[0] + 1j * self._truth[1]).view(float).reshape(-1, 2))
 
-    def search(self, numbers: Numbers) -> Array:
+    def search(self, numbers: NumbersInText) -> Array:
         """The `row` of each true position among the numbers, if chance does not explain them."""
         numbers = numbers.where((numbers.value >= self._low.min() - 1) & (numbers.value <= self._high.max() + 1))
         numbers = numbers.where(~self._in_reports(numbers.value))
@@ -208,7 +210,7 @@ def _neighbours(count: int, distances: tuple[int, ...]) -> tuple[Array, Array]:
     return np.r_[first, second], np.r_[second, first]
 
 
-def numbers_in(blocks: Iterable[bytes]) -> Numbers:
+def numbers_in(blocks: Iterable[bytes]) -> NumbersInText:
     """The numbers in some text, whatever its encoding. Their `row` is the line, from 1."""
     found, done = [], 1
     for block in blocks:
@@ -216,14 +218,14 @@ def numbers_in(blocks: Iterable[bytes]) -> Numbers:
         numbers = in_lines(text)
         found.append(numbers._replace(row=numbers.row + done))
         done += text.count("\n") + (not text.endswith("\n"))
-    return Numbers.joined(found)
+    return NumbersInText.joined(found)
 
 
 def search_release(fuzzed: Any, release: Dataset, scanner: PositionSearch) -> Iterator[Leak]:
     """Search all that goes out with a table, a file or a folder. `release` is what could be read as rows."""
     for part, start in zip(release.parts, release.starts, strict=False):
         if part.source.format in _CELLS_IN_BINARY:
-            numbers = Numbers.joined([in_cells(part.text(name)) for name in part.others])
+            numbers = NumbersInText.joined([in_cells(part.text(name)) for name in part.others])
             if len(rows := scanner.search(numbers._replace(row=numbers.row * 8)) // 8):  # so no pair spans two rows
                 yield Leak("text", len(rows), release.place(start + rows[0]))
     if isinstance(fuzzed, Path):

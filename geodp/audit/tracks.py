@@ -7,8 +7,16 @@ import numpy as np
 
 from geodp.audit import homes
 from geodp.audit.geometry import Array, MatchedRows, Score, group_rows, length, onto_ellipsoid, run_starts
-from geodp.audit.smoothing import Knots, SortedReports, kalman, moving_average, pull_together
-from geodp.audit.sticky import Graph, recover_path, smooth_graph
+from geodp.audit.recovery import (
+    Graph,
+    KnotLog,
+    SortedReports,
+    kalman,
+    moving_average,
+    pull_together,
+    recover_path,
+    smooth_graph,
+)
 from geodp.noise.keys import simulation_rng
 from geodp.noise.policies import Policy
 
@@ -20,7 +28,7 @@ _HALF_WINDOWS = (1, 2, 4, 8, 16, 32, 64, 150, 500, 2000, 10_000)
 _AGILITIES = tuple(4.0**power for power in range(-8, 7))
 
 
-class Fit(NamedTuple):
+class TrackFit(NamedTuple):
     """An attack's estimate for each row, and their median error."""
 
     error: float
@@ -38,7 +46,7 @@ def attack_places(rows: MatchedRows) -> dict[str, Any]:
     return {"tracks": tracks, "track_rows": len(tracked), **homes.attack(rows, path)}
 
 
-def attack_tracks(rows: MatchedRows) -> tuple[Array, dict[str, Fit]]:
+def attack_tracks(rows: MatchedRows) -> tuple[Array, dict[str, TrackFit]]:
     """The rows that were attacked as tracks, and each attack's fit. Without times, the file's order is all there is."""
     if np.median(np.bincount(rows.user)[rows.user]) < _LEAST_TRACK:
         return np.empty(0, np.intp), {}
@@ -64,22 +72,22 @@ def _repeats(node: Array) -> bool:
     return bool(node.max() + 1 < 0.8 * len(node))
 
 
-def recover(user: Array, time: Array, reports: Array, truth: Array, noise: Policy) -> dict[str, Fit]:
+def recover(user: Array, time: Array, reports: Array, truth: Array, noise: Policy) -> dict[str, TrackFit]:
     """Each attack's best fit, for rows in the order of `choose_rows`.
 
     An attack's one or two settings are picked by their score, which favours the attacker.
     """
     log = SortedReports(np.cumsum(run_starts(user)) - 1, time, reports)
-    knots = Knots(log, noise.step) if noise.step and time.any() else None
+    knots = KnotLog(log, noise.step) if noise.step and time.any() else None
     log = knots.log if knots else log
 
-    def score(path: Array) -> Fit:
-        return Fit(float(np.median(length(onto_ellipsoid(path) - truth))), path)
+    def score(path: Array) -> TrackFit:
+        return TrackFit(float(np.median(length(onto_ellipsoid(path) - truth))), path)
 
-    def fitted(path: Array) -> Fit:
+    def fitted(path: Array) -> TrackFit:
         return score(knots.at_rows(path) if knots else path)
 
-    def polish(*fits: Fit) -> Fit:
+    def polish(*fits: TrackFit) -> TrackFit:
         fit = min(fits, key=lambda fit: fit.error)
         pulled = score(pull_together(fit.path, fit.error / (2 if knots else 1))) if fit.error > 1 else fit
         return pulled if pulled.error < fit.error else fit
@@ -102,7 +110,7 @@ def recover(user: Array, time: Array, reports: Array, truth: Array, noise: Polic
     return fits
 
 
-def _descend(attack: Callable[[float], Fit], settings: Sequence[float], start: int) -> Fit:
+def _descend(attack: Callable[[float], TrackFit], settings: Sequence[float], start: int) -> TrackFit:
     """Walk along `settings` for as long as the error falls."""
     best = attack(settings[start])
     for side in (settings[start + 1 :], settings[start - 1 :: -1]):

@@ -38,8 +38,8 @@ def _of_formats(column: Column, order: str | None) -> Spelling | None:
     found = [match for cell in cells if (match := next(filter(None, (form.match(cell) for form in FORMATS)), None))]
     if not (found := [match for match in found if is_dated(match.re)] or found):
         return None
-    zone = max((match["z"].strip() for match in found), key=bool)
-    zone = "?" if zone and np.isnan(zone_offset(zone)) else zone
+    zones = [match["z"].strip() for match in found]
+    zone = "?" if any(zone and np.isnan(zone_offset(zone)) for zone in zones) else max(zones, key=bool)
     spelling = Spelling("text", is_dated(found[0].re), any(match["H"] for match in found), zone)
     unordered = [match.string[match.end("a")] for match in found if "a" in match.re.groupindex]
     return _with_orders(column, spelling, order, is_dotted=unordered[0] == ".") if unordered else spelling

@@ -33,7 +33,7 @@ def row_problem(names: list[str], pair: Pair, y: Numbers, x: Numbers, row: int) 
             return f"{rule}, while {lon} would fit. Swap the two in this row"
         flags = f"--lat {argument(names, pair.lon)} --lon {argument(names, pair.lat)}"
         return f"{rule}, while {lon} would fit. If the columns are swapped, pass {flags}. If not, correct the row"
-    if max(north, east) > FAR_FROM_DEGREES:
+    if min(north, east) > FAR_FROM_DEGREES:
         return f"{rule}. For projected x and y pass --crs with their EPSG code, and for degrees × 10⁷ pass --crs E7"
     if north <= 90 and 180 < x.values[row] <= 360:
         return f"{rule}. If longitudes run from 0 to 360, subtract 360 from those above 180"

@@ -18,7 +18,7 @@ from geodp.counts.histogram import (
     NOT_INDEPENDENT,
     Array,
     Histogram,
-    Reports,
+    WeightedReports,
     belie,
     bin_keys,
     from_bins,
@@ -88,7 +88,7 @@ class Density:
         self._fits: dict[tuple[int, float], Fit] = {}
         self._lay_out(bins)
 
-    def _lay_out(self, bins: Reports) -> None:
+    def _lay_out(self, bins: WeightedReports) -> None:
         self._tiles, self._loose, self._skipped = lay_out(self._policy, bins)
 
     def __repr__(self) -> str:
@@ -257,7 +257,7 @@ class CrowdDensity(Density):
         self._cells = cells
         super().__init__(histogram)
 
-    def _lay_out(self, bins: Reports) -> None:
+    def _lay_out(self, bins: WeightedReports) -> None:
         cell = self._cells.index(bins.lat, bins.lon)
         if (cell < 0).any():
             raise DataError("some reports belong to no crowd cell. Count the file as geodp wrote it.")
@@ -323,7 +323,9 @@ class Cells(NamedTuple):
     estimate: Array
 
 
-def _gather_cells(tiles: Sequence[Tile], estimates: Sequence[Array], loose: Reports, loose_size: float) -> Cells:
+def _gather_cells(
+    tiles: Sequence[Tile], estimates: Sequence[Array], loose: WeightedReports, loose_size: float
+) -> Cells:
     """Where grids overlap, the earlier one takes over the ground of the later, so that none is listed twice."""
     lat, lon, weight = from_bins(to_bins(loose_size, *loose[:3]))
     nearby, is_left = KDTree(np.column_stack(geodesy.to_ecef(lat, lon)), balanced_tree=False), np.ones(len(lat), bool)

@@ -41,7 +41,7 @@ _TELLING_REPEATS = 0.1  # other rows with the same report, on average: fewer har
 _REMEMBERED_IDS = 1 << 15
 
 
-class Reports(NamedTuple):
+class WeightedReports(NamedTuple):
     """Reports, or bins of them at their centres of mass.
 
     `square` is the sum of the squared weights of the independent draws of noise, which is what variances follow.
@@ -52,8 +52,8 @@ class Reports(NamedTuple):
     weight: Array
     square: Array
 
-    def take(self, which: Array) -> "Reports":
-        return Reports(*(column[which] for column in self))
+    def take(self, which: Array) -> "WeightedReports":
+        return WeightedReports(*(column[which] for column in self))
 
 
 def to_cube(lat: Array, lon: Array) -> tuple[Array, Array, Array]:
@@ -88,14 +88,14 @@ def square_index(keys: Array, size: float, lat: Array, lon: Array) -> Array:
     return np.asarray(pc.index_in(bin_keys(*to_cube(lat, lon), size), pa.array(keys)).fill_null(-1))
 
 
-class Totals:
+class KeyedSums:
     """Columns of numbers, summed by key. Adding takes in further rows, which wait until there are many to sum."""
 
     def __init__(self, keys: Array, *columns: Array) -> None:
         self._summed = [keys[:0].copy(), *np.empty((len(columns), 0))]
         self._waiting = [[keys, *columns]]
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: "KeyedSums") -> "KeyedSums":
         self._waiting += [other._summed, *other._waiting]
         if sum(len(rows[0]) for rows in self._waiting) >= _MOST_WAITING:
             self.read()
@@ -125,13 +125,13 @@ class Totals:
         return np.asarray(weights / totals[np.searchsorted(known, keys)])
 
 
-def to_bins(size: float, lat: Array, lon: Array, weight: Array, *extras: Array) -> Totals:
+def to_bins(size: float, lat: Array, lon: Array, weight: Array, *extras: Array) -> KeyedSums:
     """For each occupied bin, the sum of its reports' weights, their centre of mass, and further sums."""
     face, u, v = to_cube(lat, lon)
-    return Totals(bin_keys(face, u, v, size), weight, weight * u, weight * v, *extras)
+    return KeyedSums(bin_keys(face, u, v, size), weight, weight * u, weight * v, *extras)
 
 
-def from_bins(bins: Totals) -> list[Array]:
+def from_bins(bins: KeyedSums) -> list[Array]:
     """Each bin's latitude, longitude, weight and further sums."""
     keys, weight, u, v, *extras = bins.read()
     lat, lon = np.empty((2, len(weight)))
@@ -212,14 +212,14 @@ class Histogram:
         self._row_squares = float(np.square(weight).sum())
         self._least_weight = float(weight.min(initial=np.inf))
 
-        def binned(part: slice) -> Totals:
+        def binned(part: slice) -> KeyedSums:
             places = lat[part], lon[part]
             signed = [weight[part] * sign for sign in signs(policy, users[part], *places)]
             if not in_cells:
                 places = _unrounded(policy, *places, users[part] if signed else None)
             return to_bins(self.bin_size, *places, weight[part], *(signed or [weight[part] ** 2]))
 
-        self._bins = reduce(Totals.__add__, map(binned, _pieces(len(weight))))
+        self._bins = reduce(KeyedSums.__add__, map(binned, _pieces(len(weight))))
 
     def __add__(self, other: "Histogram") -> "Histogram":
         for finer, coarser in ((self, other), (other, self)):
@@ -236,10 +236,10 @@ class Histogram:
         if size > self.bin_size:
             (keys, *sums), times = self._bins.read(), round(np.log2(size / self.bin_size))
             face, row, column = keys >> 2 * _BITS, keys >> _BITS & _INDEX, keys & _INDEX
-            self._bins = Totals(face << 2 * _BITS | row >> times << _BITS | column >> times, *sums)
+            self._bins = KeyedSums(face << 2 * _BITS | row >> times << _BITS | column >> times, *sums)
             self.bin_size = size
 
-    def read(self) -> tuple[Reports, float]:
+    def read(self) -> tuple[WeightedReports, float]:
         """The bins; and the variance of the noise, as a multiple of that with a fresh draw for each row."""
         if not self._row_squares:
             raise DataError(NOTHING)
@@ -247,7 +247,7 @@ class Histogram:
             self._widen(2 * self.bin_size)
         lat, lon, weight, *extras = from_bins(self._bins)
         square = self._squares(lat, lon, weight, extras) if shares_noise(self.policy) else extras[0]
-        return Reports(lat, lon, weight, square), float(square.sum()) / self._row_squares
+        return WeightedReports(lat, lon, weight, square), float(square.sum()) / self._row_squares
 
     def _squares(self, lat: Array, lon: Array, weight: Array, signed: list[Array]) -> Array:
         """The variance of each bin's weight. Correlated reports of a route fall into different bins, so are pooled."""

@@ -19,7 +19,7 @@ from scipy import fft, sparse, special
 from scipy.spatial import KDTree
 
 from geodp.counts.deconvolution import Fit, posterior
-from geodp.counts.histogram import Array, Reports
+from geodp.counts.histogram import Array, WeightedReports
 from geodp.counts.tiles import Grid, Tile
 from geodp.noise import geodesy, keys
 from geodp.noise.policies import Policy
@@ -200,7 +200,7 @@ def too_small(regions: Regions, policy: Policy) -> Array:
     return np.append(2 * regions.areas < policy.mean_error * np.bincount(shape[1:], lengths, len(regions)), False)
 
 
-def crossing_variance(regions: Regions, policy: Policy, reports: Reports, stretch: float) -> Array:
+def crossing_variance(regions: Regions, policy: Policy, reports: WeightedReports, stretch: float) -> Array:
     """The mean squared error of plain counts, from moving `reports` once more by `stretch` times the noise."""
     variance = np.zeros(len(regions) + 1)
     if not len(reports.lat):

@@ -34,7 +34,7 @@ from geodp.columns import (
     resolve_name,
 )
 from geodp.columns.notation import number_mark
-from geodp.counts.histogram import HEAVIEST, NOTHING, Array, Totals, hash_users
+from geodp.counts.histogram import HEAVIEST, NOTHING, Array, KeyedSums, hash_users
 from geodp.errors import DataError, GeodpWarning, NoPositionsError, UsageError, shown_path, warn
 from geodp.formats.dataframes import open_table
 from geodp.formats.folders import Entry, is_folder, named_file, open_entry
@@ -204,7 +204,7 @@ class Counted(NamedTuple):
             columns = [column.compress(kept, axis=-1) for column in columns]
         return cls(*columns)._replace(missing=int(np.isnan(weights).sum()), **about)
 
-    def shared(self, totals: Totals | None) -> "Counted":
+    def shared(self, totals: KeyedSums | None) -> "Counted":
         """With each user weighing one, if their `totals` are given."""
         return self if totals is None else self._replace(weights=totals.shares(self.users, self.weights))
 
@@ -274,7 +274,7 @@ class Passes:
             self._pipe = self._parts[0].open(how)  # kept, so that it stays open
             rows = _counted(found := next(self._pipe), how, watch)
             self._parts = [Part(found, pipe=list(rows) if how.flows or how.by or how.per_user else rows)]
-        self._totals: Totals | None = None
+        self._totals: KeyedSums | None = None
         if how.per_user:
             self._totals = self(_user_totals)
             self._totals.read()  # now, so that threads only look at it
@@ -291,7 +291,7 @@ class Passes:
         return total
 
 
-def _over_part(function: Any, how: Reading, totals: Totals | None, progress: Any, watch: Any, part: Part) -> Any:
+def _over_part(function: Any, how: Reading, totals: KeyedSums | None, progress: Any, watch: Any, part: Part) -> Any:
     def of_chunk(rows: Counted) -> Any:
         if progress:
             progress(len(rows.weights))
@@ -307,8 +307,8 @@ def _sum(terms: Iterable[Any]) -> Any:
     return reduce(operator.add, known, next(known, None))
 
 
-def _user_totals(rows: Counted) -> Totals:
-    return Totals(rows.users, rows.weights)
+def _user_totals(rows: Counted) -> KeyedSums:
+    return KeyedSums(rows.users, rows.weights)
 
 
 def _on_partitions(function: Any, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:

@@ -19,7 +19,7 @@ from geodp import ground
 from geodp.columns import Hints, Names, read_pair
 from geodp.counts.crossing import Margin, Origins, cross, estimate_table, lifts, paired, sum_rows
 from geodp.counts.density import CrowdDensity, Density, missing_notes
-from geodp.counts.histogram import NOT_INDEPENDENT, NOTHING, Array, Histogram, Totals, belie, shares_noise, signs
+from geodp.counts.histogram import NOT_INDEPENDENT, NOTHING, Array, Histogram, KeyedSums, belie, shares_noise, signs
 from geodp.counts.intervals import Z95
 from geodp.counts.reading import (
     Counted,
@@ -260,11 +260,11 @@ def _likely_policy(passes: Passes, policy: Policy, may_be_log: bool) -> Policy:
 
 
 @dataclass
-class Survey:
+class FirstPass:
     """What the first pass finds."""
 
     histograms: list[Histogram]  # one for each end, if there is noise
-    reported: Any  # in each region, or the `Totals` of a grid's occupied cells
+    reported: Any  # in each region, or the `KeyedSums` of a grid's occupied cells
     groups: frozenset[Any]
     counted: int
     missing: int
@@ -272,11 +272,11 @@ class Survey:
 
     def __post_init__(self) -> None:
         check_count(len(self.groups))
-        if isinstance(self.reported, Totals):
+        if isinstance(self.reported, KeyedSums):
             check_cells(len(self.reported))
 
-    def __add__(self, other: "Survey") -> "Survey":
-        return Survey(
+    def __add__(self, other: "FirstPass") -> "FirstPass":
+        return FirstPass(
             [own + theirs for own, theirs in zip(self.histograms, other.histograms, strict=True)],
             self.reported + other.reported,
             self.groups | other.groups,
@@ -286,11 +286,11 @@ class Survey:
         )
 
 
-def _survey(policy: Policy, in_cells: bool, areas: Regions | Grid | None, rows: Counted) -> Survey:
+def _survey(policy: Policy, in_cells: bool, areas: Regions | Grid | None, rows: Counted) -> FirstPass:
     ends = list(rows.ends) if policy.adds_noise else []
     histograms = [Histogram(policy, lat, lon, rows.users, rows.weights, in_cells) for lat, lon in ends]
     groups = frozenset(compress(rows.groups, np.bincount(rows.codes)))
-    return Survey(histograms, _reported(areas, rows), groups, len(rows.weights), rows.missing, rows.note)
+    return FirstPass(histograms, _reported(areas, rows), groups, len(rows.weights), rows.missing, rows.note)
 
 
 def _reported(areas: Regions | Grid | None, rows: Counted) -> Any:
@@ -300,7 +300,7 @@ def _reported(areas: Regions | Grid | None, rows: Counted) -> Any:
     lat, lon = np.hstack(list(rows.ends))
     cells = pa.array(areas.holding(lat, np.where(lon == 180, -180, lon))).dictionary_encode()
     weights = np.bincount(cells.indices[: len(rows.weights)], rows.weights, len(cells.dictionary))
-    return Totals(cells.dictionary.to_numpy(), weights)
+    return KeyedSums(cells.dictionary.to_numpy(), weights)
 
 
 class Axes(NamedTuple):
@@ -345,7 +345,7 @@ def _sweep(axes: Axes, policy: Policy, lift: Array | None, rows: Counted) -> Arr
 
 def _answer(passes: Passes, policy: Policy, areas: Regions | Grid | None, prior: Any, cells: Any) -> Answer:
     how, receipt = passes.how, passes.how.receipt
-    survey: Survey = passes(_survey, policy, cells is not None, areas)
+    survey: FirstPass = passes(_survey, policy, cells is not None, areas)
     if not survey.counted:
         raise DataError(NOTHING)
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse what the reader has freed

@@ -15,7 +15,7 @@ import shapely
 from scipy import fft, sparse
 from scipy.spatial import KDTree
 
-from geodp.counts.histogram import Array, Reports, bin_keys, to_cube
+from geodp.counts.histogram import Array, WeightedReports, bin_keys, to_cube
 from geodp.noise import geodesy
 from geodp.noise.policies import Policy
 from geodp.regions.geometry import polygons_of
@@ -267,7 +267,7 @@ class _Box(NamedTuple):
 class _Blocks:
     """The bins, grouped into squares a few radii wide."""
 
-    def __init__(self, reports: Reports, size: float) -> None:
+    def __init__(self, reports: WeightedReports, size: float) -> None:
         parts = np.array_split(np.arange(len(reports.lat)), len(reports.lat) // 200_000 + 1)
         keys = np.concatenate([bin_keys(*to_cube(reports.lat[part], reports.lon[part]), size) for part in parts])
         self._order = np.argsort(keys, kind="stable")
@@ -287,7 +287,7 @@ class _Blocks:
         return np.asarray(self._order[places])
 
 
-def lay_out(policy: Policy, reports: Reports) -> tuple[list[Tile], Reports, float]:
+def lay_out(policy: Policy, reports: WeightedReports) -> tuple[list[Tile], WeightedReports, float]:
     """Tile the dense areas, the densest first and at the finest grid that `MOST_CELLS` allows.
 
     Also give the reports that no tile owns, and the weight of those among them for which the cells ran out.
@@ -377,7 +377,9 @@ def _afford(boxes: list[_Box], blocks: _Blocks, radius: float) -> tuple[list[tup
     return [(boxes[index], int(per_radius[index])) for index in chosen], [boxes[index].blocks for index in order[~fits]]
 
 
-def _claim(policy: Policy, cell: float, box: _Box, reports: Reports, near: Array, is_free: Array) -> Tile | None:
+def _claim(
+    policy: Policy, cell: float, box: _Box, reports: WeightedReports, near: Array, is_free: Array
+) -> Tile | None:
     """Make a tile that owns the free bins in and around `box`, and mark them as taken."""
     plane = to_plane(box.lat, box.lon, reports.lat[near], reports.lon[near])
     margin = _MARGIN * policy.radius

@@ -18,7 +18,7 @@ Numbers = NDArray[np.int64]
 _PLAIN_PACKAGES = {"builtins", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "shapely", "uuid"}
 
 
-class Table:
+class TableInMemory:
     """A table as Arrow rows. Of the `unreadable` columns, the rows hold only the text that their objects print as."""
 
     def __init__(
@@ -50,20 +50,22 @@ class Table:
         return self._convert(rows)
 
 
-def open_table(table: Any, numbered: bool | None = None) -> Table:
+def open_table(table: Any, numbered: bool | None = None) -> TableInMemory:
     """Any table in memory. `numbered` says whether a pandas index is row numbers, where that is already decided."""
     packages = packages_of(table)
     if "pandas" in packages and hasattr(table, "columns"):
         return _PandasTable(table, numbered)
     if "polars" in packages and hasattr(table, "lazy"):
-        return Table(table.lazy().collect().to_arrow(), lambda rows: _to_polars(rows, table))
+        return TableInMemory(table.lazy().collect().to_arrow(), lambda rows: _to_polars(rows, table))
     if isinstance(table, pa.RecordBatch):
-        return Table(
+        return TableInMemory(
             pa.table(table), lambda rows: pa.record_batch({n: rows[n].combine_chunks() for n in rows.column_names})
         )
     if hasattr(table, "__arrow_c_stream__"):
         with suppress(pa.ArrowInvalid):  # a single column speaks it too
-            return Table(table if isinstance(table, pa.Table) else pa.RecordBatchReader.from_stream(table).read_all())
+            return TableInMemory(
+                table if isinstance(table, pa.Table) else pa.RecordBatchReader.from_stream(table).read_all()
+            )
     raise UsageError(
         "table must be a pandas, GeoPandas, Polars, Arrow or Dask table, or speak the Arrow stream interface. "
         "For a path, use fuzz_file."
@@ -84,7 +86,7 @@ def _to_polars(rows: pa.Table, original: Any) -> Any:
     return frame.lazy() if isinstance(original, polars.LazyFrame) else frame
 
 
-class _PandasTable(Table):
+class _PandasTable(TableInMemory):
     """Every column and index level as an Arrow column; the active geometry as two.
 
     Columns that come through unchanged are taken from the frame itself, so they keep their dtype exactly.

@@ -115,7 +115,7 @@ def _longest_row(rows: pa.RecordBatch) -> int:
     return int(1 + rows.nbytes // max(len(rows), 1) + sum(map(longest, texts)))
 
 
-class Features:
+class WkbFeatures:
     """Vertex rows as features: batches of `schema`, whose last column is WKB.
 
     Lines are put together if the first rows show that nothing but the position changes along one. Otherwise, as for

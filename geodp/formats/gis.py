@@ -16,7 +16,7 @@ from geodp.errors import DataError, GeodpError, UsageError, import_extra
 from geodp.formats import limits
 from geodp.formats.cells import cell_text, plain
 from geodp.formats.features import WGS84, stated_crs
-from geodp.formats.geometry import Features, longest, only_points, read_vertices
+from geodp.formats.geometry import WkbFeatures, longest, only_points, read_vertices
 from geodp.formats.model import Source, Target, told_apart, unique_name
 from geodp.formats.streams import open_output, peek
 from geodp.formats.tracks import POLYGON
@@ -39,6 +39,8 @@ def _gdal(failure: GeodpError) -> Iterator[None]:
             yield
         except GeodpError:
             raise
+        except UnicodeDecodeError:
+            raise DataError("a Shapefile's text is not UTF-8, and no .cpg file names it. Pass --encoding.") from None
         except (RuntimeError, OSError, ValueError, pa.ArrowException):
             raise failure from None
 
@@ -56,7 +58,8 @@ def read(stream: BinaryIO, source: Source) -> None:
         layer = _choose_layer(layers, name, source.options.layer)
         opened = partial(pyogrio.open_arrow, data, layer=layer, encoding=encoding, batch_size=16_384, use_pyarrow=True)
         with opened() as (meta, reader):
-            fields = [field for field in reader.schema if field.name in meta["fields"]]
+            shapes = meta["geometry_name"] or "wkb_geometry"
+            fields = [field for field in reader.schema if field.name != shapes]
     source.schema = pa.schema(zip(told_apart([f.name for f in fields]), [f.type for f in fields], strict=True))
 
     def parts(columns: list[str] | None = None) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
@@ -68,7 +71,6 @@ def read(stream: BinaryIO, source: Source) -> None:
                     batch = next(reader, None)
                 if batch is None:
                     return
-                shapes = meta["geometry_name"] or "wkb_geometry"
                 yield batch.drop_columns(shapes), plain(batch[shapes])
 
     kind = meta["geometry_type"]
@@ -104,7 +106,9 @@ def _shapefile_zip(stream: BinaryIO, name: str) -> bytes:
         if sum(member.file_size for member in members) > limits.MAX_IN_MEMORY or len(set(names)) < len(names):
             raise DataError(f"{name} is too large, or holds too many folders, to read as a zip. Unpack it first.")
         shapes = [read_member(archive, m, name) for m in members if m.filename.lower().endswith(".shp")]
-        if not shapes or not all(peek(shp).startswith(_SHAPEFILE) for shp in shapes):
+        if not shapes:
+            raise DataError(f"{name} is a zip that holds no Shapefile. Unpack it, and name the file that you need.")
+        if not all(peek(shp).startswith(_SHAPEFILE) for shp in shapes):
             raise _damaged(name)
         for member, part in zip(members, names, strict=True):
             parts.writestr(part, read_member(archive, member, name).read())
@@ -143,7 +147,7 @@ def _is_simple(kind: pa.DataType) -> bool:
     )
 
 
-def _write(output: Any, features: Features, schema: pa.Schema, most_text: int | None = None, **options: Any) -> None:
+def _write(output: Any, features: WkbFeatures, schema: pa.Schema, most_text: int | None = None, **options: Any) -> None:
     """Write the features under `schema`, in which a column that GDAL cannot hold as it is has become text."""
     raised: list[BaseException] = []
 
@@ -168,7 +172,7 @@ def _write(output: Any, features: Features, schema: pa.Schema, most_text: int | 
         raise raised[0]
 
 
-def _fields(features: Features, holds: Callable[[pa.DataType], bool], most: int) -> pa.Schema:
+def _fields(features: WkbFeatures, holds: Callable[[pa.DataType], bool], most: int) -> pa.Schema:
     """Names that differ in more than case and are at most `most` bytes, and types that the format holds."""
     names: list[str] = []
     for field in features.schema:
@@ -181,7 +185,7 @@ def _fields(features: Features, holds: Callable[[pa.DataType], bool], most: int)
 
 
 def write_geopackage(path: Path, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
-    features = Features(target, batches)
+    features = WkbFeatures(target, batches)
     schema = _fields(features, lambda kind: _is_simple(kind) or pa.types.is_timestamp(kind) or kind == pa.binary(), 999)
     in_memory = io.BytesIO() if path.suffix.lower() == ".gz" else None
     own = {"FID": unique_name("fid", schema.names), "GEOMETRY_NAME": schema.names[-1]}
@@ -196,7 +200,7 @@ def write_geopackage(path: Path, target: Target, batches: Iterable[pa.RecordBatc
 def write_shapefile(path: Path, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
     if not path.name.lower().endswith((".shp", ".shz", ".shp.zip")):
         raise UsageError("a Shapefile is several files. End the output's name in .shp, or in .shp.zip for one zip.")
-    features = Features(target, batches, one_type=True)
+    features = WkbFeatures(target, batches, one_type=True)
     schema = _fields(features, _is_simple, limits.DBF_NAME)
     if len(schema) - 1 > _DBF_COLUMNS:
         raise DataError(f"a Shapefile holds at most {_DBF_COLUMNS} columns. Write a .gpkg instead.")

@@ -18,7 +18,7 @@ from geodp.errors import DataError, GeodpError
 from geodp.formats import limits, records
 from geodp.formats.cells import is_text, plain, to_flags, to_floats
 from geodp.formats.features import WGS84, stated_crs
-from geodp.formats.geometry import Features, longest, only_points, read_vertices
+from geodp.formats.geometry import WkbFeatures, longest, only_points, read_vertices
 from geodp.formats.model import Chunk, Source, Target, told_apart
 from geodp.formats.objects import retyped
 from geodp.formats.odd_rows import checked_chunk
@@ -188,7 +188,7 @@ def _nested(tree: records.Tree, columns: Sequence[pa.Array]) -> list[pa.Array]:
 
 
 def write(stream: BinaryIO, target: Target, batches: Iterable[pa.RecordBatch]) -> set[str]:
-    features = Features(target, batches) if target.geometry else None
+    features = WkbFeatures(target, batches) if target.geometry else None
     flat = features.schema if features else target.schema
     tree = records.tree(flat)
     kinds = [array.type for array in _nested(tree, [pa.nulls(0, field.type) for field in flat])]
@@ -285,7 +285,7 @@ def decode_geometry(array: pa.Array, encoding: str) -> Any:
     return shapes
 
 
-def _geo_metadata(features: Features) -> dict[str, str]:
+def _geo_metadata(features: WkbFeatures) -> dict[str, str]:
     """The metadata of a new file. It has no bounding box."""
     about: dict[str, Any] = {"encoding": "WKB", "geometry_types": [] if features.kinds else ["Point"]}
     if features.geometry.crs:

@@ -18,7 +18,7 @@ from geodp.regions.geometry import Floats, Indices, Shapes
 _BLOCK = 1 << 19  # sample points made at once
 
 
-class Samples(NamedTuple):
+class HomePoints(NamedTuple):
     """Points that stand for the residents, in the layer's CRS. `unit` is the square or polygon that each is from."""
 
     x: Floats
@@ -95,7 +95,7 @@ class Residents:
         """Into how many parts `spread` divides the width and the height of each of some units."""
         return np.asarray(np.maximum(np.ceil(self.size[:, units] / spacing[:, None] - 1e-6), 1), np.intp)
 
-    def spread(self, spacing: Floats, units: Indices | None = None) -> Iterator[Samples]:
+    def spread(self, spacing: Floats, units: Indices | None = None) -> Iterator[HomePoints]:
         """Blocks of sample points, at most `spacing` units of x and of y apart. Each unit keeps its residents."""
         units = np.arange(len(self)) if units is None else units
         across, up = self.parts(spacing, units)
@@ -119,4 +119,4 @@ class Residents:
                     np.append(own[held], missed),
                 )
                 unit = units[own]
-            yield Samples(x, y, self.weights[unit] / np.bincount(own)[own], unit)
+            yield HomePoints(x, y, self.weights[unit] / np.bincount(own)[own], unit)

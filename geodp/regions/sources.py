@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, cast
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import numpy as np
 import shapely
@@ -82,6 +83,9 @@ def _read_file(path: Path, layer: str | None) -> Features:
 
     is_zip = path.is_file() and folders.is_folder(path)
     members = [entry for _, entry in listing.in_zip(path, path, PurePosixPath())] if is_zip else []
+    inside = {member.path.relative_to(path).parts[0] for member in members}
+    if len(inside) == 1 and re.fullmatch(r"(?i)[\w .-]+\.gdb", min(inside)) and len(members) > 1:
+        return _read_gis(f"/vsizip/{{{path.absolute()}}}/{min(inside)}", layer, place)
     with (members[0].opener if len(members) == 1 else open_input)(path, place) as stream:
         if not zips.file_path(stream):
             if len(data := stream.read(_MOST_UNPACKED + 1)) > _MOST_UNPACKED:
@@ -95,7 +99,7 @@ def _read_file(path: Path, layer: str | None) -> Features:
             return _read_gis(stream.read(), layer, place)
         if head.startswith(b"PAR1"):
             return _read_parquet(stream, place)
-        return _read_text(stream, b"<kml" in head, layer, place)
+        return _read_text(stream, re.search(rb"<(\w+:)?kml", head.replace(b"\0", b"")) is not None, layer, place)
 
 
 def suffix_of(path: Path) -> str:
@@ -105,39 +109,55 @@ def suffix_of(path: Path) -> str:
 def _read_text(stream: BinaryIO, is_kml: bool, layer: str | None, place: str) -> Features:
     try:
         if is_kml:
-            return _read_list(list(_kml_features(stream)), place)
+            return _read_list(list(map(_kml_feature, _kml_marks(stream, layer, place))), place)
         document = json.load(stream)
         if isinstance(document, dict) and document.get("type") == "Topology":
-            layer = _choose_layer([(name, "Polygon") for name in document["objects"]], layer, place)
-            return _read_list(list(_topojson_features(document, layer)), place)
+            document = {**document, "type": "FeatureCollection", "features": [*_topojson(document, layer, place)]}
     except GeodpError:
         raise
-    except (RecursionError, ValueError, SyntaxError, LookupError, TypeError, AttributeError) as error:
-        line = f", line {error.lineno:,}" if isinstance(error, json.JSONDecodeError) else ""
+    except (RecursionError, ValueError, expat.ExpatError, LookupError, TypeError, AttributeError) as error:
+        line = f", line {error.lineno:,}" if isinstance(error, json.JSONDecodeError | expat.ExpatError) else ""
         raise DataError(
-            f"{place}{line}: this is not GeoJSON in UTF-8. Save the regions so, or as GeoPackage, Shapefile, "
-            "FlatGeobuf, GeoParquet, KML or TopoJSON."
+            f"{place}{line}: this is not {'valid KML' if is_kml else 'GeoJSON in UTF-8'}. Save the regions as "
+            "GeoJSON, GeoPackage, Shapefile or GeoParquet."
         ) from None
     return _read_geojson(document, place)
 
 
-def _kml_features(stream: BinaryIO) -> Iterator[dict[str, Any]]:
-    for mark in ElementTree.parse(stream).iterfind(".//{*}Placemark"):
-        values = {data.get("name"): data.findtext("{*}value") for data in mark.iterfind(".//{*}Data")}
-        values |= {data.get("name"): data.text for data in mark.iterfind(".//{*}SimpleData")}
-        polygons = [
-            [re.sub(r"\s*,\s*", ",", ring.text or "").split() for ring in polygon.iterfind(".//{*}coordinates")]
-            for polygon in mark.iterfind(".//{*}Polygon")
-        ]
-        corners = [[[corner.split(",") for corner in ring] for ring in rings] for rings in polygons]
-        yield _feature(corners, {"Name": mark.findtext("{*}name"), **values})
+def _kml_marks(stream: BinaryIO, layer: str | None, place: str) -> list[ElementTree.Element]:
+    """The placemarks of one folder, since another may hold the same ground again. Prefixes need no declaration."""
+
+    def refuse(*entity: object) -> None:
+        raise DataError(f"{place}: the DOCTYPE defines entities, which geodp never expands. Remove it.")
+
+    tree, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler = lambda tag, attributes: tree.start(tag.rpartition(":")[2], attributes)
+    parser.EndElementHandler = lambda tag: tree.end(tag.rpartition(":")[2])
+    parser.CharacterDataHandler, parser.EntityDeclHandler = tree.data, refuse
+    parser.ParseFile(stream)
+    folders = [one for one in tree.close().iter() if one.find("Placemark//Polygon") is not None]
+    names = distinct_names([folder.findtext("name") or "layer" for folder in folders])
+    return folders[names.index(_choose_layer([(name, "Polygon") for name in names], layer, place))].findall("Placemark")
 
 
-def _topojson_features(topology: dict[str, Any], layer: str) -> Iterator[dict[str, Any]]:
+def _kml_feature(mark: ElementTree.Element) -> dict[str, Any]:
+    values = {data.get("name"): data.findtext("value") for data in mark.iter("Data")}
+    values |= {data.get("name"): data.text for data in mark.iter("SimpleData")}
+    polygons = [
+        [re.sub(r"\s*,\s*", ",", ring.text or "").split() for ring in polygon.iter("coordinates")]
+        for polygon in mark.iter("Polygon")
+    ]
+    corners = [[[corner.split(",") for corner in ring] for ring in rings] for rings in polygons]
+    return _feature(corners, {"Name": mark.findtext("name"), "description": mark.findtext("description"), **values})
+
+
+def _topojson(topology: dict[str, Any], layer: str | None, place: str) -> Iterator[dict[str, Any]]:
+    layers = {name: one.get("geometries", [one]) for name, one in topology["objects"].items()}
+    names = [name for name, shapes in layers.items() if any("Polygon" in str(shape["type"]) for shape in shapes)]
     arcs = [np.array(arc, float)[:, :2] for arc in topology["arcs"]]
     if grid := topology.get("transform"):  # each corner is then a step from the last, in whole cells
         arcs = [arc.cumsum(axis=0) * grid["scale"] + grid["translate"] for arc in arcs]
-    for shape in topology["objects"][layer].get("geometries", [topology["objects"][layer]]):
+    for shape in layers[_choose_layer([(name, "Polygon") for name in names], layer, place)]:
         polygons = {"Polygon": [shape.get("arcs")], "MultiPolygon": shape.get("arcs")}.get(shape["type"]) or []
         corners = [
             [np.vstack([arcs[~at][::-1] if at < 0 else arcs[at] for at in ring]) for ring in rings]

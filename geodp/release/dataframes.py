@@ -39,7 +39,7 @@ def release_table(job: Settings, table: Any, *, dry_run: bool = False) -> tuple[
     return safe, make_receipt(run, plans, totals, zones), totals
 
 
-def release_batch(job: Settings, batch: Any, whole_users: bool) -> tuple[Any, Receipt]:
+def release_batch(job: Settings, batch: Any, whole_users: bool, release: Any) -> tuple[Any, Receipt]:
     """Release a part of a larger table, or refuse what a part alone cannot do rightly."""
     if job._columns is None:
         raise UsageError("batches need a job whose columns, policy and key are fixed. Use job.save(path, sample).")
@@ -54,7 +54,7 @@ def release_batch(job: Settings, batch: Any, whole_users: bool) -> tuple[Any, Re
             "job with row_id=, a column that is unique."
         )
     # One batch says nothing of whether the zones fit the table. That was checked on the sample.
-    safe, receipt, _ = release_table(replace(job, allow_unused_zones=True, _is_batch=True), batch)
+    safe, receipt, _ = release(replace(job, allow_unused_zones=True, _is_batch=True), batch)
     if receipt.shuffled:
         raise DataError(
             "the rows are sorted by place, which no single batch can undo. Order them by user and time, or by a "

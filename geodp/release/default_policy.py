@@ -5,6 +5,7 @@ Only the verdict leaves this module. It is one of the listed decisions on true p
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import zip_longest
 
 import numpy as np
@@ -14,6 +15,7 @@ from geodp.noise import geodesy
 from geodp.noise.earliest import Keys
 from geodp.noise.privacy import Privacy
 from geodp.release.claims import REVISITED
+from geodp.release.totals import mix
 
 _SHORT_STEP = 0.42  # of the radius: the mean noise
 _FEW_ROWS = 10  # so few can go in short steps by chance
@@ -23,7 +25,7 @@ _CROWDED_SHARE = 0.025  # of the rows. It is under 0.005 for a city's events, an
 _NEARLY_ALL = 0.9
 _PROBES = 400
 _MOST_POINTS = 60_000  # of all inputs together
-_OPENING = 3  # rows. Two inputs that agree in these to 10 m hold the same table
+_SKETCH = 32  # squares of 10 m, picked by a hash, by which an input is known again in any order or format
 _PAUSE = 3_600  # seconds without a row, after which a recording starts
 _ONE_SPOT = 150  # metres
 
@@ -35,18 +37,19 @@ class Look:
     why_log: str | None = None  # why they are people's logs, if they are
     is_route: bool = False  # they have times, so that `trace` can join them into lines
     repeats: bool = False  # a user has several rows, or may have later on
-    is_path: bool = False  # they go in short steps, or begin as another input's do
+    is_path: bool = False  # they go in short steps, or are another input's
     is_round: bool = False  # in time order they go in short steps from one user to the next, as a survey does
     points: list[Floats] = field(default_factory=list, repr=False)  # true, Earth-centred, by pair; unless they are logs
     starts: list[Floats] = field(default_factory=list, repr=False)  # of recordings, by input: x, y, z and the user
-    openings: set[bytes] = field(default_factory=set, repr=False)  # the first positions of each input
+    sketches: dict[int, frozenset[int]] = field(default_factory=dict, repr=False)  # each input's, under its squares
 
     def add(self, other: "Look") -> None:
         self.why_log = self.why_log or other.why_log
         self.repeats |= other.repeats or bool(self.starts)  # a user may come back in another input
         self.is_route |= other.is_route
-        self.is_path |= other.is_path or not self.openings.isdisjoint(other.openings)  # one table in two formats
-        self.openings |= other.openings
+        rivals = {self.sketches[square] for square in other.sketches if square in self.sketches}
+        self.is_path |= other.is_path or any(_is_copy(frozenset(other.sketches), rival) for rival in rivals)
+        self.sketches |= other.sketches
         if not self.points or self.points[0].shape[1] < _MOST_POINTS:
             both = zip_longest(self.points, other.points, fillvalue=np.empty((3, 0)))
             self.points = [np.hstack(pair) for pair in both]
@@ -97,9 +100,15 @@ def look_at(found: Found, pairs: Sequence[Positions], users: Keys, times: Floats
     starts = np.flatnonzero(starts[: placed.size] & bool(is_route or source.is_track))[:_PROBES]
     others = (np.array(geodesy.to_ecef(*(axis[~np.isnan(axis)] for axis in pair[:2]))) for pair in pairs[1:])
     points, is_path = [] if why_log else [xyz, *others], is_near and placed.size > _FEW_ROWS
-    openings = {(xyz[:, :_OPENING] // 10).tobytes()} if placed.size >= _OPENING else set()
+    sketch = frozenset(() if why_log else np.unique(reduce(mix, xyz // 10))[:_SKETCH].tolist())
     of_recordings = [np.vstack([xyz[:, starts], users[starts]])]
-    return Look(why_log, is_route, repeats, is_path, is_round, points, of_recordings, openings)
+    return Look(why_log, is_route, repeats, is_path, is_round, points, of_recordings, dict.fromkeys(sketch, sketch))
+
+
+def _is_copy(*sketches: frozenset[int]) -> bool:
+    """Whether most of the places of one input are another's too, as far as both of their sketches reach."""
+    first, second = ({square for square in sketch if square <= min(map(max, sketches))} for sketch in sketches)
+    return len(first & second) >= max(3, 0.75 * min(len(first), len(second)))
 
 
 def in_time_order(gaps: Floats) -> bool:

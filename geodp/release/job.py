@@ -1,7 +1,7 @@
 """`Job`: settings that release files, tables and batches."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -71,15 +71,7 @@ class Job(Settings):
         table
             As for `geodp.fuzz_table`.
         """
-        from geodp.formats.dataframes import packages_of
-        from geodp.release.dataframes import release_table
-
-        if "dask" in packages_of(table):
-            from geodp.release.dask_frames import release_partitions
-
-            safe, receipt, totals = release_partitions(self, table)
-        else:
-            safe, receipt, totals = release_table(self, table)
+        safe, receipt, totals = _release_of(table)(self, table)
         self._note(receipt, totals)
         return safe, receipt
 
@@ -98,7 +90,7 @@ class Job(Settings):
         """
         from geodp.release.dataframes import release_batch
 
-        return release_batch(self, batch, whole_users)
+        return release_batch(self, batch, whole_users, _release_of(batch))
 
     def save(self, path: AnyPath, sample: Any, *, force: bool = False) -> Self:
         """Fix the columns and the policy, and write the settings as TOML. Give the job as it was saved.
@@ -143,6 +135,18 @@ class Job(Settings):
             from geodp.release.job_file import note_release
 
             note_release(self._record, receipt, totals.prints)
+
+
+def _release_of(table: Any) -> Callable[[Settings, Any], tuple[Any, Receipt, Totals]]:
+    from geodp.formats.dataframes import packages_of
+
+    if "dask" in packages_of(table):
+        from geodp.release.dask_frames import release_partitions
+
+        return release_partitions
+    from geodp.release.dataframes import release_table
+
+    return release_table
 
 
 def _paths(source: AnyPath | Sequence[AnyPath]) -> list[Path]:

@@ -1,12 +1,13 @@
 """An input as it would be if the rows inside its zones had never been logged.
 
-This comes before all else, so the plan, the output and the receipt depend on the kept rows alone.
+This comes before all else, so the plan, the output and the receipt depend on the kept rows alone. Zones fail closed:
+a run stops if they do not fit its data, as after a slip in a place or a user's id.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +34,11 @@ from geodp.formats.limits import CHUNK_ROWS
 from geodp.formats.model import Chunk, Geometry, Source
 from geodp.noise.arrays import factorize
 from geodp.noise.privacy import Privacy
-from geodp.noise.pseudonyms import canonical_id
-from geodp.noise.zones import Zones, check_zones
+from geodp.noise.pseudonyms import canonical_id, folded_id
+from geodp.noise.zones import Zones
 from geodp.release.gate import Gate
 from geodp.release.settings import Settings
-from geodp.units import listed
+from geodp.units import listed, plural
 
 SEGMENT_GAP = 300  # seconds without a kept row that start a new segment
 TRACK_GAP = 3_600  # and a new track
@@ -54,6 +55,13 @@ _OF_THE_WAY = _STOPWATCH | vocabulary(
 _ONE_WAY = 0.8  # of a counter's changes; the rest are its resets between trips
 
 
+class ZoneUse(NamedTuple):
+    """The users who have a row, and the numbers of the zones that hide one. It only decides whether the run stops."""
+
+    users: set[str]
+    hiding: set[int]
+
+
 @dataclass(frozen=True)
 class ZoneFilter:
     """A job's zones. `columns` are set where all inputs are parts of one table."""
@@ -61,10 +69,6 @@ class ZoneFilter:
     zones: Zones
     job: Settings
     columns: Columns | None = None
-
-    @classmethod
-    def of(cls, job: Settings) -> Self:
-        return cls(check_zones(job.zones), job)
 
     @property
     def privacy(self) -> Privacy:
@@ -91,6 +95,58 @@ class ZoneFilter:
         for lat, lon, invalid, _ in positions:
             keep &= ~(invalid | self.zones._hiding(lat, lon, codes, names)[0])
         return keep
+
+    def use_in(self, source: Source, mistyped: bool) -> ZoneUse:
+        """What the zones find in a source; or what they would, if `mistyped` by a sign or a swap of the two numbers."""
+        own, found, wanted = self.for_all_like(source), ZoneUse(set(), set()), self._users()
+        for chunk in source.chunks:
+            positions, codes, names = own._read(chunk.rows)
+            found.users.update(wanted if self.job.one_user else wanted.intersection(map(folded_id, names)))
+            for lat, lon, *_ in positions:
+                slips = [(-lat, lon), (lat, -lon), (-lat, -lon), (lon.clip(-90, 90), lat)]
+                for north, east in slips if mistyped else [(lat, lon)]:
+                    found.hiding.update(self.zones._hiding(north, east, codes, names)[1])
+            if found.users == wanted and len(found.hiding) == len(self.zones):
+                break
+        return found
+
+    def _users(self) -> set[str]:
+        return {folded_id(user) for zone in self.zones for user in zone.users}
+
+    def _whole_use(self, uses: Iterable[object]) -> ZoneUse:
+        """`uses` is read only until the zones have found all."""
+        found, wanted = ZoneUse(set(), set()), len(self._users())
+        for use in (use for use in uses if isinstance(use, ZoneUse)):
+            found.users.update(use.users)
+            found.hiding.update(use.hiding)
+            if len(found.users) == wanted and len(found.hiding) == len(self.zones):
+                break
+        return found
+
+    def check_use(self, scan: Callable[[bool], Iterable[object]]) -> None:
+        """Stop unless every zone's user is in the data, and has a zone that hides a row."""
+        if self.job.allow_unused_zones:
+            return
+        found, unless = self._whole_use(scan(False)), "If that is expected, pass --allow-unused-zones."
+        if absent := len(self._users() - found.users):
+            raise DataError(
+                f"the zones name {plural(absent, 'user')} with no row in the data, whom they would not hide. Compare "
+                f"`geodp zone list` with the ids in the data, or pass --user, --user-from or --one-user. {unless}"
+            )
+        owned = defaultdict[frozenset[str], set[int]](set)
+        for number, zone in enumerate(self.zones, 1):
+            owned[frozenset(zone.users)].add(number)
+        if not (idle := {*range(1, len(self.zones) + 1)} - found.hiding):
+            return
+        wrong = {number for numbers in owned.values() if numbers <= idle for number in numbers}
+        wrong = wrong or idle & self._whole_use(scan(True)).hiding
+        problem = (
+            f"no row lies in zone {listed(map(str, sorted(wrong or idle)))}. If the data goes to that place, it is NOT "
+            "hidden: check the signs and the order of the latitude and longitude in `geodp zone list`."
+        )
+        if wrong:
+            raise DataError(f"{problem} {unless}")
+        warn(problem)
 
     def kept_in(self, source: Source) -> Mask:
         own = self.for_all_like(source)

@@ -101,6 +101,7 @@ def zones_of(job: Settings) -> Any:
     """The filter of a job's zones, as their file is now; None without zones."""
     if job.zones is None:
         return None
-    from geodp.release.zone_use import CheckedZones
+    from geodp.noise.zones import check_zones
+    from geodp.release.outside_zones import ZoneFilter
 
-    return CheckedZones.of(job)
+    return ZoneFilter(check_zones(job.zones), job)

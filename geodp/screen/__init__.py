@@ -4,6 +4,6 @@ Start reading at `advice`.
 """
 
 from geodp.screen import reasons
-from geodp.screen.advice import Advice, advise
+from geodp.screen.advice import ColumnViews, advise
 
-__all__ = ["Advice", "advise", "reasons"]
+__all__ = ["ColumnViews", "advise", "reasons"]

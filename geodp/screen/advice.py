@@ -16,7 +16,7 @@ from geodp.screen.values import Parts, Values, field_names, matches, median, rea
 
 
 @dataclass(frozen=True)
-class Advice:
+class ColumnViews:
     """The adviser's view of a table's columns. Its private parts tell where the data lies, and are never shown."""
 
     unsafe: dict[str, str]  # name -> why
@@ -41,7 +41,7 @@ class Advice:
         return mask, min(strays, key=lambda stray: stray[1].min())[0] if strays else None
 
 
-def advise(sample: pa.Table, positions: Sequence[Positions], columns: Columns, privacy: Privacy) -> Advice:
+def advise(sample: pa.Table, positions: Sequence[Positions], columns: Columns, privacy: Privacy) -> ColumnViews:
     """Judge every column but those of the positions, their times and the user.
 
     `sample` is the table's first rows, and `positions` are their true ones, for each of `columns.pairs`.
@@ -74,7 +74,7 @@ def advise(sample: pa.Table, positions: Sequence[Positions], columns: Columns, p
     own += [name for name in found if found[name] in (reasons.REPEATS, reasons.COORDINATES, reasons.FOLLOWS)]
     numbers = [part.numbers for name in {*own, *columns.copies} for part in read_column(sample[name]) or []]
     area = area.with_large([*numbers, pairs[0].lat * 1e7, pairs[0].lon * 1e7])
-    return Advice(
+    return ColumnViews(
         {name: reason for name, reason in found.items() if reason},
         tuple(name for name, column in harmless.items() if any(map(text.is_free_text, column))),
         tuple(name for name, column in harmless.items() if _is_joinable(name, column)),

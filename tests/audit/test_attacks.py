@@ -5,7 +5,7 @@ import pytest
 
 import geodp
 from geodp import synthetic
-from geodp.audit import displacement, geometry, homes, linkage, smoothing, sticky, tracks
+from geodp.audit import displacement, geometry, homes, linkage, recovery, tracks
 from geodp.noise import geodesy
 from geodp.noise.policies import make_policy
 
@@ -57,8 +57,8 @@ def test_each_attack_on_sticky_beats_the_last():
 
 def test_the_lattice_attack_owes_its_gain_to_the_search(monkeypatch):
     truth = wander(3000)
-    found, search = errors_of(truth, "sticky")["lattice"], sticky._search
-    monkeypatch.setattr(sticky, "_search", lambda nodes, noise: search(nodes, noise) + noise.cell / 2)
+    found, search = errors_of(truth, "sticky")["lattice"], recovery._search
+    monkeypatch.setattr(recovery, "_search", lambda nodes, noise: search(nodes, noise) + noise.cell / 2)
     assert errors_of(truth, "sticky")["lattice"] > 1.3 * found
 
 
@@ -73,9 +73,9 @@ def traced_errors(users=6, rows=3000):
 
 
 def test_decoding_a_traces_lattice_beats_smoothing_and_owes_that_to_the_search(monkeypatch):
-    errors, search = traced_errors(), sticky._search
+    errors, search = traced_errors(), recovery._search
     assert 120 < errors["lattice"] < 0.9 * min(errors["graph_smoothing"], errors["moving_average"])
-    monkeypatch.setattr(sticky, "_search", lambda nodes, noise: search(nodes, noise) + noise.cell / 2)
+    monkeypatch.setattr(recovery, "_search", lambda nodes, noise: search(nodes, noise) + noise.cell / 2)
     assert traced_errors()["lattice"] > 1.1 * errors["lattice"]
 
 
@@ -94,9 +94,9 @@ def test_rounded_times_do_not_hide_the_order_of_rows():
 
 def test_smoothers_do_not_mix_users():
     reports = geometry.to_xyz(np.repeat([10.0, 50.0], 20), np.zeros(40))
-    log = smoothing.SortedReports(np.repeat([0, 1], 20), np.arange(40.0), reports)
-    np.testing.assert_allclose(smoothing.moving_average(log, 30), reports, atol=1e-3)
-    np.testing.assert_allclose(smoothing.kalman(log, geometry.laplace(500), 1e-4), reports, atol=1e-3)
+    log = recovery.SortedReports(np.repeat([0, 1], 20), np.arange(40.0), reports)
+    np.testing.assert_allclose(recovery.moving_average(log, 30), reports, atol=1e-3)
+    np.testing.assert_allclose(recovery.kalman(log, geometry.laplace(500), 1e-4), reports, atol=1e-3)
 
 
 def test_a_large_log_is_attacked_by_whole_users(monkeypatch):

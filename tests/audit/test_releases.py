@@ -209,6 +209,22 @@ def test_one_report_that_a_stay_repeats_is_one_coincidence_and_unfuzzed_rows_are
     assert leaks.own_positions(user, truth, reports, 5, law).is_leak
 
 
+@pytest.mark.parametrize("policy", ["sticky", "trace"])
+@pytest.mark.parametrize(("homes", "new_key"), [(1, False), (3, True)])
+def test_true_homes_on_the_grid_are_found_by_the_kept_key_or_by_their_number(policy, homes, new_key):
+    """The sound release raises a false alarm at most once in 1,000 runs."""
+    made = geodp.synthetic.commutes(users=30, days=2)
+    log = pd.DataFrame({"user": made.user, "time": made.time, "lat": made.lat, "lon": made.lon})
+    first = log.groupby("user")[["lat", "lon"]].transform("first")
+    at_home = (log[["lat", "lon"]] - first).abs().max(axis=1) < 5e-4
+    log.loc[at_home, ["lat", "lon"]] = first[at_home]
+    safe, receipt = geodp.fuzz_table(log, privacy="500m", policy=policy, new_key=new_key)
+    assert not audit_tables(log, safe, receipt=receipt).leaks
+    left = at_home & log.user.isin(log.user.unique()[:homes])
+    safe.loc[left, ["lat", "lon"]] = log.loc[left, ["lat", "lon"]].round(5)
+    assert audit_tables(log, safe, receipt=receipt).leaks[0].kind == "report"
+
+
 def test_another_tools_output_is_tested_against_what_it_states(log):
     theirs = other_tool(log, 300).rename(columns={"lat": "latitude", "lon": "lng"})
     assert audit_tables(log, theirs, privacy=PRIVACY).displacement[0].problems == ("weaker",)

@@ -194,6 +194,8 @@ def test_degrees_are_not_read_as_metres_nor_metres_as_degrees():
     large = {"lat": ["481372000"], "lon": ["115761000"]}
     assert "--crs E7" in refusal(large)
     assert read(large, Hints(crs="E7")).lat[0] == 48.1372
+    slip = read({"lat": ["48.1372", "48.1401", "4812.3"], "lon": ["11.5761"] * 3}).problem
+    assert "Correct it" in slip and "--crs" not in slip
 
 
 @pytest.mark.parametrize(

@@ -186,9 +186,10 @@ def test_text_keeps_each_cell_s_own_offset_and_a_date_is_in_no_zone():
     assert released({"date": ["21.05.2024"]}, 5 * HOUR, timezone="America/Chicago") == {"date": ["2024-05-21"]}
 
 
-def test_an_unknown_zone_is_told_of_where_it_matters():
+@pytest.mark.parametrize("before", [[], ["2024-05-21 17:30:00 +02:00"]])
+def test_an_unknown_zone_is_told_of_where_it_matters(before):
     with pytest.warns(GeodpWarning, match="several meanings"):
-        check_clock(["at"], clock_of({"at": ["2024-05-21 17:34:18 CST"]})[1], None, "a.csv")
+        check_clock(["at"], clock_of({"at": [*before, "2024-05-21 17:34:18 CST"]})[1], None, "a.csv")
 
 
 def test_day_against_month_is_asked_only_where_it_matters():

@@ -47,6 +47,16 @@ def test_awkward_names_and_types(tmp_path, suffix):
     assert row == [*names, noon if suffix == "gpkg" else "2024-05-01T12:00:00Z", "[1]", 1, 2]
 
 
+def test_a_shapefile_that_does_not_name_its_encoding(tmp_path):
+    for encoding in ("utf-8", "cp1252"):
+        frame(POINTS).assign(name="x", año=7).to_file(tmp_path / f"{encoding}.shp", encoding=encoding)
+        (tmp_path / f"{encoding}.cpg").unlink()
+    assert read(tmp_path / "utf-8.shp").table["año"].to_pylist() == [7] * 3
+    with pytest.raises(DataError, match="--encoding"):
+        read(tmp_path / "cp1252.shp")
+    assert "año" in read(tmp_path / "cp1252.shp", encoding="cp1252").table.column_names
+
+
 def test_a_shapefile_does_not_cut_text_short(tmp_path):
     with pytest.raises(DataError, match='"note" has text over'):
         write(tmp_path / "out.shp", pa.table({"note": ["é" * 200], "lat": [1.0], "lon": [2.0]}), geometry=Geometry())

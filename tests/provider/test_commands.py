@@ -155,6 +155,11 @@ def test_zones_stay_with_the_folder_until_they_are_turned_off(cli, tmp_path):
     assert locate()[2] == 700
 
 
+def test_two_names_of_two_letters_are_no_slip(cli, provider, tmp_path):
+    Zones(tmp_path / "zones.json").add(lat=10, lon=10, user="张伟")
+    assert cli("locate", "--app", "maps", "--user", "张三", *HERE, "--zones", tmp_path / "zones.json").exit_code == 0
+
+
 @pytest.mark.parametrize(
     ("in_file", "typed"), [("alice", "alcie"), ("alise", "alice"), ("ann", "Anne"), ("user-1", "usr-1"), ("bob", "bo")]
 )

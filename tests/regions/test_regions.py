@@ -1,6 +1,7 @@
 import gzip
 import json
 import pickle
+import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,6 +98,26 @@ def test_kml_and_a_geodatabase_give_the_regions_of_their_frame(tmp_path, suffix,
     drawn.to_file(path := tmp_path / f"r.{suffix}", driver=driver, promote_to_multi=True)
     assert Regions.of(path).names == ("Ring", "Inseln")
     assert Regions.of(path).areas == pytest.approx(Regions.of(drawn).areas, rel=1e-5)
+    assert Regions.of(shutil.make_archive(tmp_path / "packed", "zip", tmp_path, path.name)).names == ("Ring", "Inseln")
+
+
+def kml(*folders, head=""):
+    ring = "<outerBoundaryIs><LinearRing><coordinates>1,1 2,1 2,2 1,1</coordinates></LinearRing></outerBoundaryIs>"
+    mark = f"<Placemark><name>Süd</name><description>d</description><Polygon>{ring}</Polygon></Placemark>"
+    inner = "".join(f"<Folder><name>{name}</name>{mark}</Folder>" for name in folders)
+    return f'{head}<kml xsi:schemaLocation="undeclared"><Document>{inner}</Document></kml>'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_folders_of_a_kml_are_layers_and_its_entities_are_refused(tmp_path, encoding):
+    (path := tmp_path / "r.kml").write_text(kml("districts", "city"), encoding)
+    with pytest.raises(UsageError, match="districts, city"):
+        Regions.of(path)
+    assert Regions.of(path, layer="city").names == ("Süd",)
+    assert Regions.of(path, "description", layer="city").names == ("d",)
+    path.write_text(kml("&a;", head='<!DOCTYPE kml [<!ENTITY a "b">]>'), encoding)
+    with pytest.raises(DataError, match="entities"):
+        Regions.of(path)
 
 
 def test_topojson_shares_an_arc_between_two_regions(tmp_path):
@@ -107,7 +128,7 @@ def test_topojson_shares_an_arc_between_two_regions(tmp_path):
     topology = {
         "type": "Topology",
         "transform": {"scale": [0.5, 0.25], "translate": [11, 48]},
-        "objects": {"districts": {"type": "GeometryCollection", "geometries": shapes}},
+        "objects": {"districts": {"type": "GeometryCollection", "geometries": shapes}, "town": {"type": "Point"}},
         "arcs": [[[1, 0], [0, 1]], [[1, 1], [-1, 0], [0, -1], [1, 0]], [[1, 0], [2, 0], [0, 1], [-2, 0]]],
     }
     (tmp_path / "r.json").write_text(json.dumps(topology))

@@ -161,11 +161,23 @@ def test_a_run_stops_if_its_key_cannot_be_kept(tmp_path, monkeypatch, cli):
     assert result.exit_code == 1 and "--key-file" in result.stderr and not Path("out.csv").exists()
 
 
-@pytest.mark.parametrize(("other", "policy"), [(EVENTS[:500], "sticky"), (EVENTS[500:1000], "independent")])
+@pytest.mark.parametrize(
+    ("other", "policy"),
+    [
+        (EVENTS[:500], "sticky"),
+        (EVENTS[:500][::-1], "sticky"),
+        (EVENTS[1:500].sample(frac=1, random_state=0), "sticky"),
+        (EVENTS[300:450], "sticky"),
+        (EVENTS[:2000], "sticky"),
+        (EVENTS[500:1000], "independent"),
+    ],
+)
 def test_one_table_in_two_formats_gives_its_places_one_report(tmp_path, other, policy):
     (folder := tmp_path / "export").mkdir()
     EVENTS[:500].to_csv(folder / "events.csv", index=False)
     other.to_json(folder / "events.json", orient="records")
     receipt = geodp.fuzz_file(folder, tmp_path / "safe", privacy="500m", to="csv")
     first, second = (pd.read_csv(path) for path in (tmp_path / "safe").iterdir())
-    assert receipt.policy == policy and first.lat.equals(second.lat) == (policy == "sticky")
+    shared = set(zip(first.lat, first.lon, strict=True)) & set(zip(second.lat, second.lon, strict=True))
+    fewest = min(len(frame.drop_duplicates(["lat", "lon"])) for frame in (first, second))
+    assert receipt.policy == policy and len(shared) == (fewest if policy == "sticky" else 0)

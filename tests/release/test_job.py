@@ -10,6 +10,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import dask.dataframe as dd
 import duckdb
 import numpy as np
 import pandas as pd
@@ -197,4 +198,6 @@ def test_a_batch_that_alone_cannot_be_right_is_refused():
     with pytest.raises(geodp.UsageError, match="Group the rows"):
         job.fuzz_batch(log[:50])
     parts = [job.fuzz_batch(rows, whole_users=True)[0] for _, rows in log.groupby("user")]
+    lazy = job.fuzz_batch(dd.from_pandas(log, 2, sort=False), whole_users=True)[0]
+    assert list(lazy.compute().lat) == list(job.fuzz_table(log)[0].lat)
     assert pd.concat(parts, ignore_index=True).equals(job.fuzz_table(log)[0])

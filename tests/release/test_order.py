@@ -1,5 +1,6 @@
 """An order of rows that tells where they are does not leave. The data is synthetic."""
 
+from functools import partial
 from pathlib import Path
 
 import geopandas
@@ -107,6 +108,20 @@ def test_a_pipe_whose_order_shows_late_never_gives_out_the_first_attempt(cli, fl
         assert said.exit_code == 0 and said.stdout.count("lat") == 1 and "shuffled" in said.stderr
     else:
         assert said.exit_code == 1 and said.stdout == "" and "fuzz from a file" in said.stderr.lower()
+
+
+@pytest.mark.parametrize("to", ["csv", "jsonl", "parquet", "xlsx"])
+def test_standard_output_holds_what_a_file_would(cli, to):
+    events(50).to_csv("in.csv", index=False)
+    geodp.Key.generate().save("key")
+    Path(f"piped.{to}").write_bytes(
+        cli("fuzz", "in.csv", "-o", "-", "--to", to, "--radius", 500, "--key-file", "key").stdout_bytes
+    )
+    cli("fuzz", "in.csv", "-o", f"out.{to}", "--radius", 500, "--key-file", "key")
+    read = {"csv": pd.read_csv, "jsonl": partial(pd.read_json, lines=True), "xlsx": pd.read_excel}.get(
+        to, pd.read_parquet
+    )
+    assert len(read(f"out.{to}")) == 50 and read(f"piped.{to}").equals(read(f"out.{to}"))
 
 
 def test_a_geopackage_goes_to_standard_output_once_and_a_shapefile_never(cli):
