@@ -225,8 +225,10 @@ def main() -> None:
     print("| work | measured | baseline | measured | ratio |\n|---|--:|---|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GEODP_STATE"] = f"{folder}/state"
+        files_in = Path(arguments.folder or folder)
+        files_in.mkdir(parents=True, exist_ok=True)
         for name in arguments.groups:
-            groups[name](Path(arguments.folder or folder), arguments.repeats)
+            groups[name](files_in, arguments.repeats)
 
 
 if __name__ == "__main__":
