@@ -113,8 +113,9 @@ def fuzz(
     >>> report.radius, abs(report.lat - 39.9042) < 0.05
     (500.0, True)
     """
-    usual = "trace" if step else usual_policy(privacy, user, time, may_trace=crowd is None and policy is None)
-    noise = make_policy(privacy, usual if policy is None else policy, decimals, step)
+    if (name := policy) is None:
+        name = "trace" if step else usual_policy(privacy, user, time, may_trace=crowd is None)
+    noise = make_policy(privacy, name, decimals, step)
     warn_if_small(noise.privacy)
     if (key is not None) + (rng is not None) + bool(new_key) > 1:
         raise UsageError("pass only one of key (for real data), new_key and rng (for simulations).")
@@ -148,6 +149,8 @@ def fuzz(
         elif are_misplaced(*strays):
             reports = noise.reports(replace(rows, published_times=None), key)
 
+    if is_plain:
+        return Fuzzed(lat=_shaped(reports[0], lats), lon=_shaped(reports[1], lats), radius=noise.radius)
     ground: dict[str, Any] = {"crowd": crowd, "population": population, "inside": inside, "inside_crs": inside_crs}
     ground |= {"population_crs": population_crs, "population_cell": population_cell, "spread": spread}
     steps, tally = make_steps(noise, **ground, inputs=[(rows.lat, rows.lon)]), Counter[tuple[int, str]]()

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+_NEVER_WRAP = 100_000  # terminal columns
 _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -15,9 +16,6 @@ def printable(text: str) -> str:
     a\x1b[2J
     """
     return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-_NEVER_WRAP = 100_000  # terminal columns
 
 
 def html_table(headers: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str], names: int = 1) -> str:

@@ -61,7 +61,8 @@ def _check_spelling(user: str, zones: Zones) -> None:
     """Stop where a slip in the id, here or in the zones file, would leave a home unhidden. No position has a say."""
 
     def near(name: str) -> set[str]:  # two ids share one of these if a letter was added, lost, changed or moved
-        return {name[:at] + name[at + 1 :] for at in range(len(name) + 1) if len(name) > 2 or at == 2}
+        shorter = {name[:at] + name[at + 1 :] for at in range(len(name))}
+        return {name, *shorter} if len(name) > 2 else {name}  # one letter in common is no sign of a slip
 
     named = {folded_id(name) for zone in zones for name in zone.users}
     if not named or (user := folded_id(canonical_id(user))) in named:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from geodp.errors import PrivacyWarning, UsageError
+from geodp.errors import PrivacyWarning, UsageError, flag
 from geodp.noise.policies import POLICIES, policy_class
 from geodp.noise.privacy import Privacy, small_noise_problem
 
@@ -100,7 +100,6 @@ def privacy_options(required: bool = True) -> Decorator:
 
 def flags_of(*names: str) -> list[Decorator]:
     """The flags of these settings of a job."""
-    from geodp.errors import flag
     from geodp.release.settings import FILE, FLAGS, NAMES, NUMBER
 
     flags: list[Decorator] = []

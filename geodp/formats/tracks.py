@@ -98,9 +98,7 @@ _YEAR_10000 = 253_402_300_800_000
 _YEAR_1 = -62_135_596_800_000
 
 Time = int | None  # milliseconds since 1970
-Row = tuple[
-    Any, ...
-]  # place, kind, track, segment, time (perhaps as text), lat, lon, height, the readings and the extras
+Row = tuple[Any, ...]  # place, kind, track, segment, time or its text, lat, lon, height, readings and extras
 
 
 class SinceStart(int):

@@ -107,7 +107,8 @@ def look_at(found: Found, pairs: Sequence[Positions], users: Keys, times: Floats
 
 def _is_copy(*sketches: frozenset[int]) -> bool:
     """Whether most of the places of one input are another's too, as far as both of their sketches reach."""
-    first, second = ({square for square in sketch if square <= min(map(max, sketches))} for sketch in sketches)
+    reach = min(map(max, sketches))
+    first, second = ({square for square in sketch if square <= reach} for sketch in sketches)
     return len(first & second) >= max(3, 0.75 * min(len(first), len(second)))
 
 

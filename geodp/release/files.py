@@ -52,7 +52,7 @@ class FileRelease:
             self._run_on: Runner = stack.enter_context(runner(self.scheduler))
             self._zones, self._parts, self._skipped = zones_of(self.job), list[Input](), Counter[str]()
             self._room = Room(0 if self.scheduler else _ROOM)
-            run, plans = make_run(self._plan(stack, dry_run), self.job, self.inputs, dry_run, self._agreed)
+            run, plans = make_run(self._plan(stack, dry_run), self.job, self.inputs, is_dry=dry_run)
             if dry_run:
                 return make_receipt(run, plans, Totals(), self._zones, self.is_folder)
             self._get_ready(run)
@@ -115,9 +115,6 @@ class FileRelease:
             self._zones.check_use(lambda mistyped: [part.zone_use(mistyped)])
         self._parts.append(part)
         yield part.plan(advise=advise)
-
-    def _agreed(self, plans: list[Plan]) -> list[Plan]:
-        return plans
 
     def _get_ready(self, run: Run) -> None:
         if run.has_first_pass and not self._parts[0].can_reopen:

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -62,23 +61,6 @@ class FolderRelease(FileRelease):
             message = f"passed over {plural(len(names), 'file')} with no positions {lacking}: {listed(names, 5)}."
             warn(message, GeodpWarning)
             self._skipped["files without positions"] = 0 if self._zones else len(names)  # one may lie inside a zone
-
-    def _agreed(self, plans: list[Plan]) -> list[Plan]:
-        """A column that one input does not trust, none does; and a column that is one input's user is every input's."""
-        doubted = {name: why for plan in plans for name, why in plan.gate.dropped.items()}
-        users = {plan.columns.user for plan in plans}
-
-        def agreed(plan: Plan) -> Plan:
-            gate = plan.gate.without({name: doubted[name] for name in plan.gate.on_trust if name in doubted})
-            user = plan.columns.user or next((name for name in gate.names if name in users), None)
-            if user and user != plan.columns.user and not self.job.one_user:
-                if any(user in other.gate.pseudonymized for other in plans):
-                    columns = tuple(name for name in gate.names if name in gate.columns or name == user)
-                    gate = replace(gate, columns=columns, pseudonymized=(*gate.pseudonymized, user))
-                plan = replace(plan, user=user, is_log=True)
-            return replace(plan, gate=gate)
-
-        return list(map(agreed, plans))
 
     def _get_ready(self, run: Run) -> None:
         """Under zones nothing may depend on a file's name, which can tell when its hidden part began."""

@@ -25,7 +25,8 @@ from geodp.release.settings import FILE, FLAGS, NAMES, NUMBER, Settings
 from geodp.release.totals import Lowest
 from geodp.units import listed
 
-VERSION = RECORD_VERSION = 1
+VERSION = 1
+RECORD_VERSION = 1
 
 _HEAD = """\
 # A geodp job. Repeat it with: geodp fuzz IN -o OUT --job THIS_FILE

@@ -53,12 +53,9 @@ def noise_key(job: Settings, policy: Policy, own: Key) -> Key:
 
 
 def make_run(
-    planned: Iterable[Planned], job: Settings, inputs: Iterable[Any], is_dry: bool = False, agreed: Any = list
+    planned: Iterable[Planned], job: Settings, inputs: Iterable[Any], *, is_dry: bool = False
 ) -> tuple[Run, list[Plan]]:
-    """Decide what all inputs share, and give the warnings.
-
-    `inputs` are the paths or the table: no layer may be one. `agreed` brings the plans of several inputs into line.
-    """
+    """Decide what all inputs share, and give the warnings. `inputs` are the paths or the table: no layer may be one."""
     plans, looks, close, cautions, sampled = [], Look(), Samples(), dict[str, None](), []
     for one in planned:
         plans.append(one.plan)
@@ -79,7 +76,7 @@ def make_run(
         from geodp.ground import make_steps
 
         steps = make_steps(policy, **job._ground, inputs=[*inputs, *sampled])
-    plans = agreed(plans)
+    plans = _agreed(plans, job)
     if job._columns is not None:
         from geodp.release.job_file import check_columns
 
@@ -95,6 +92,24 @@ def make_run(
     if any(are_close(sample, job._is_batch) for sample in close):
         run = replace(run, order_leaks=True) if is_dry else run.with_leaking_order()
     return run, plans
+
+
+def _agreed(plans: list[Plan], job: Settings) -> list[Plan]:
+    """A column that one input does not trust, none does; and a column that is one input's user is every input's."""
+    doubted = {name: why for plan in plans for name, why in plan.gate.dropped.items()}
+    users = {plan.columns.user for plan in plans}
+
+    def agreed(plan: Plan) -> Plan:
+        gate = plan.gate.without({name: doubted[name] for name in plan.gate.on_trust if name in doubted})
+        user = plan.columns.user or next((name for name in gate.names if name in users), None)
+        if user and user != plan.columns.user and not job.one_user:
+            if any(user in other.gate.pseudonymized for other in plans):
+                columns = tuple(name for name in gate.names if name in gate.columns or name == user)
+                gate = replace(gate, columns=columns, pseudonymized=(*gate.pseudonymized, user))
+            plan = replace(plan, user=user, is_log=True)
+        return replace(plan, gate=gate)
+
+    return list(map(agreed, plans))
 
 
 def zones_of(job: Settings) -> Any:
